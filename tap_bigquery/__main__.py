@@ -18,7 +18,7 @@ def tap() -> None:
 
 def file_tap() -> None:
     _tune_process()
-    from tap_bigquery.files.tap import TapFiles
+    from tap_bigquery.files.file_tap import TapFiles
 
     TapFiles.cli()
 

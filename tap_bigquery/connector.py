@@ -8,13 +8,13 @@ from typing import Any
 
 from singer_sdk.sql import SQLConnector
 
-from tap_bigquery.settings import Settings
-from tap_bigquery.source import listing, shards
-from tap_bigquery.source.clients import Google
-from tap_bigquery.source.jobs import JobRunner
-from tap_bigquery.source.reader import Reader
-from tap_bigquery.source.relation import Relation
-from tap_bigquery.source.storage_read import StorageRead
+from tap_bigquery.bigquery import listing, shard_tables
+from tap_bigquery.bigquery.clients import Google
+from tap_bigquery.bigquery.jobs import JobRunner
+from tap_bigquery.bigquery.reader import Reader
+from tap_bigquery.bigquery.relation import Relation
+from tap_bigquery.bigquery.storage_read import StorageRead
+from tap_bigquery.config.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ class BigQueryConnector(SQLConnector):
         return {day: table for day, table in tables.items() if self.is_wanted(base) or self.is_wanted(table)}
 
     def list_shards(self, dataset: str, base: str) -> dict[dt.date, str]:
-        tables = shards.group(listing.list_tables(self.google, dataset), [base]).get(base, {})
+        tables = shard_tables.group(listing.list_tables(self.google, dataset), [base]).get(base, {})
         return self.wanted_shards(base, tables) or tables
 
     def choose_replication_key(self, stream: str, relation: Relation) -> str | None:

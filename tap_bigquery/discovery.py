@@ -9,14 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from tap_bigquery.bigquery import failures, listing, shard_tables
+from tap_bigquery.bigquery.relation import Relation
+from tap_bigquery.config.settings import parse_start_date
 from tap_bigquery.connector import BigQueryConnector
 from tap_bigquery.errors import TapError
 from tap_bigquery.output.schema import object_schema
-from tap_bigquery.replication.shards import SHARD_DATE, ShardBookmark, parse_day
-from tap_bigquery.settings import parse_start_date
-from tap_bigquery.singer.catalog import new_entry
-from tap_bigquery.source import failures, listing, shards
-from tap_bigquery.source.relation import Relation
+from tap_bigquery.replication.shard_bookmark import SHARD_DATE, ShardBookmark, parse_day
+from tap_bigquery.sdk.catalog import new_entry
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +89,7 @@ class Discovery:
         return readable
 
     def _shard_groups(self, dataset: str, tables: list[str]) -> dict[str, dict[dt.date, str]]:
-        groups = shards.group(tables, self._settings.sharded_tables)
+        groups = shard_tables.group(tables, self._settings.sharded_tables)
         for base in groups.keys() & tables:
             logger.warning(
                 "%s.%s is a table, so its namesakes with dates stay separate streams.", dataset, base
@@ -122,9 +122,11 @@ class Discovery:
         described = _unless_unreadable(name, lambda: self._connector.reflect_shards(dataset, newest_first))
         if described is None:
             return None
-        fields = shards.union([[shards.DATE_FIELD], *(shard.fields for shard in described.values())])
+        fields = shard_tables.union(
+            [[shard_tables.DATE_FIELD], *(shard.fields for shard in described.values())]
+        )
         for day, shard in described.items():
-            if found := shards.conflict(fields, shard.fields):
+            if found := shard_tables.conflict(fields, shard.fields):
                 logger.warning(
                     "%s: in shard %s, '%s' is %s, not %s. It cannot be synced.", name, tables[day], *found
                 )
@@ -141,7 +143,7 @@ class Discovery:
         return entry | {"table_name": base, "is_view": False}
 
     def _query_entry(self, query: Mapping[str, Any]) -> Entry:
-        from tap_bigquery.source.custom_query import describe_query
+        from tap_bigquery.bigquery.custom_query import describe_query
 
         name, key, keys = query["name"], query.get("replication_key"), query.get("primary_keys") or ()
         try:

@@ -7,10 +7,10 @@ import click
 from singer_sdk.sql import SQLTap
 from typing_extensions import override
 
+from tap_bigquery.config.settings import CONFIG_SCHEMA, with_credentials_as_text
 from tap_bigquery.errors import TapError
-from tap_bigquery.settings import CONFIG_SCHEMA, with_credentials_as_text
-from tap_bigquery.singer.catalog import Entry
-from tap_bigquery.singer.tap import ColumnarTap
+from tap_bigquery.sdk.catalog import Entry
+from tap_bigquery.sdk.columnar_tap import ColumnarTap
 
 if TYPE_CHECKING:
     import fsspec

@@ -12,10 +12,10 @@ import pyarrow as pa
 import pytest
 
 from tap_bigquery import arrays
-from tap_bigquery.output.encoder import encode_lines
+from tap_bigquery.bigquery.conform import conform
+from tap_bigquery.bigquery.types import arrow_schema
+from tap_bigquery.output.encoding.encoder import encode_lines
 from tap_bigquery.output.spelling import Speller
-from tap_bigquery.source.conform import conform
-from tap_bigquery.source.types import arrow_schema
 
 EXACT = decimal.Context(prec=100)
 CHARACTERS = [

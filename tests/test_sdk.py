@@ -64,4 +64,4 @@ def test_only_one_module_imports_private_sdk_names():
         if "._" in node.module or any(alias.name.startswith("_") for alias in node.names)
     }
 
-    assert importers == {"sdk_private.py"}
+    assert importers == {"private.py"}

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tap_bigquery.settings import OUTPUT_SETTINGS, SOURCE_SETTINGS
+from tap_bigquery.config.settings import OUTPUT_SETTINGS, SOURCE_SETTINGS
 from tests.support.command import Command
 
 ROOT = Path(__file__).parents[1]

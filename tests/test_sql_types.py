@@ -17,12 +17,12 @@ from zetasql.types import (
     ZetaSQLBuiltinFunctionOptions,
 )
 
+from tap_bigquery.bigquery import export, probes, sql
+from tap_bigquery.bigquery.relation import Partitioning, Relation
+from tap_bigquery.bigquery.types import arrow_schema
 from tap_bigquery.replication.bookmark import Bookmark, Census
 from tap_bigquery.replication.keys import KeyType
 from tap_bigquery.replication.rules import Policy, Window
-from tap_bigquery.source import export, probes, sql
-from tap_bigquery.source.relation import Partitioning, Relation
-from tap_bigquery.source.types import arrow_schema
 
 KEYS = {
     KeyType.TIMESTAMP: dt.datetime(2024, 1, 1, tzinfo=dt.UTC),

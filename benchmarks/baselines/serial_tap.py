@@ -6,7 +6,7 @@ from tap_bigquery.tap import TapBigQuery
 
 if __name__ == "__main__":
     with (
-        mock.patch("tap_bigquery.source.listing._WORKERS", 1),
+        mock.patch("tap_bigquery.bigquery.listing._WORKERS", 1),
         mock.patch.object(TapBigQuery, "start_streams_after"),
     ):
         TapBigQuery.cli()

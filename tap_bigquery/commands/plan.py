@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tap_bigquery.bigquery import failures
+from tap_bigquery.bigquery.export import export_statement
+from tap_bigquery.bigquery.sql import Statement
+from tap_bigquery.bigquery.storage_read import UnavailableError
 from tap_bigquery.concurrency import thread_pool
 from tap_bigquery.errors import RunError, TapError
 from tap_bigquery.output import stdout
-from tap_bigquery.source import failures
-from tap_bigquery.source.export import export_statement
-from tap_bigquery.source.sql import Statement
-from tap_bigquery.source.storage_read import UnavailableError
+from tap_bigquery.reads.extractor import Request
+from tap_bigquery.reads.oversize import LEAST_BILLED_BYTES, WINDOW_BYTES
 from tap_bigquery.streams.base import BigQueryStream
-from tap_bigquery.streams.extractor import Request
-from tap_bigquery.streams.oversize import LEAST_BILLED_BYTES, WINDOW_BYTES
 from tap_bigquery.units import spell_bytes
 
 # On-demand prices in the US multi-region, before the monthly free allowances.

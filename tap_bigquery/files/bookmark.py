@@ -4,9 +4,9 @@ import datetime as dt
 from collections.abc import Mapping
 from typing import Any
 
+from tap_bigquery.config.settings import parse_start_date
 from tap_bigquery.errors import TapError
 from tap_bigquery.files.store import File
-from tap_bigquery.settings import parse_start_date
 
 REPLICATION_KEY = "_sdc_last_modified"
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tap_bigquery.config.settings import OUTPUT_SETTINGS, SOURCE_SETTINGS, parse_start_date
 from tap_bigquery.errors import TapError
-from tap_bigquery.settings import OUTPUT_SETTINGS, SOURCE_SETTINGS, parse_start_date
 
 GOOGLE_SETTINGS = (
     "billing_project",

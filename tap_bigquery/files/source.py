@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 import pyarrow as pa
 
 from tap_bigquery import signals
+from tap_bigquery.config.settings import parse_start_date
 from tap_bigquery.errors import trying_to
 from tap_bigquery.files import types, unpack
 from tap_bigquery.files.reader import Reader
 from tap_bigquery.files.settings import FileSettings
 from tap_bigquery.files.store import File, Store
-from tap_bigquery.settings import parse_start_date
 
 _DAMAGE_REMEDY = (
     "Check that the file is whole, check file_type and compression, or leave it out with file_regex."

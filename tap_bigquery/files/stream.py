@@ -18,9 +18,9 @@ from tap_bigquery.files.reader import Findings
 from tap_bigquery.files.source import Source
 from tap_bigquery.files.store import File
 from tap_bigquery.output.schema import object_schema
-from tap_bigquery.singer.catalog import INCREMENTAL, Entry, new_entry
-from tap_bigquery.singer.stream import ColumnarStream, Events
-from tap_bigquery.singer.tap import ColumnarTap
+from tap_bigquery.sdk.catalog import INCREMENTAL, Entry, new_entry
+from tap_bigquery.sdk.columnar_stream import ColumnarStream, Events
+from tap_bigquery.sdk.columnar_tap import ColumnarTap
 
 _INFO = pa.schema(
     {

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tap_bigquery import arrays
-from tap_bigquery.output import encoder, spelling
+from tap_bigquery.output import spelling
+from tap_bigquery.output.encoding import encoder
 from tap_bigquery.output.schema import field_schema
 
 logger = logging.getLogger(__name__)

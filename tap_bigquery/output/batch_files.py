@@ -18,7 +18,8 @@ from typing_extensions import override
 
 from tap_bigquery import arrays, signals
 from tap_bigquery.errors import TapError, trying_to
-from tap_bigquery.output import encoder, spelling
+from tap_bigquery.output import spelling
+from tap_bigquery.output.encoding import encoder
 from tap_bigquery.output.schema import JsonSchema, types_of
 from tap_bigquery.output.sinks import Sink
 

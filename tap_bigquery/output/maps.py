@@ -18,9 +18,10 @@ from singer_sdk.mapper import PluginMapper, RemoveRecordTransform, StreamMap
 
 from tap_bigquery import arrays
 from tap_bigquery.errors import TapError
-from tap_bigquery.output import encoder, spelling
+from tap_bigquery.output import spelling
+from tap_bigquery.output.encoding import encoder
 from tap_bigquery.output.schema import JsonSchema
-from tap_bigquery.sdk_private import flatten_key
+from tap_bigquery.sdk.private import flatten_key
 
 _REMOVED = (None, "__NULL__")
 _WHOLE_RECORD = {"_", "record"}

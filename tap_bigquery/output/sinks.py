@@ -10,7 +10,8 @@ import pyarrow as pa
 from typing_extensions import override
 
 from tap_bigquery import arrays
-from tap_bigquery.output import encoder, stdout
+from tap_bigquery.output import stdout
+from tap_bigquery.output.encoding import encoder
 
 
 class Sink(abc.ABC):

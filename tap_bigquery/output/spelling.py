@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tap_bigquery import arrays
-from tap_bigquery.output import scalars, text
-from tap_bigquery.output.text import Values
+from tap_bigquery.output.encoding import scalars, text
+from tap_bigquery.output.encoding.text import Values
 
 # A look-up is twice as fast as `hexlify`, and lets other threads run.
 _HEX_PAIRS = pa.array(np.frombuffer(bytes(range(256)).hex().encode(), np.uint16))

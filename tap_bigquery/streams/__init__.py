@@ -1,1 +1,1 @@
-"""What each kind of stream reads, and when it commits."""
+"""The SQLStream subclasses: a table, a custom query and daily shards."""

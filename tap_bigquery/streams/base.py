@@ -10,17 +10,17 @@ import pyarrow as pa
 from singer_sdk.sql import SQLStream
 from typing_extensions import override
 
+from tap_bigquery.bigquery import failures
 from tap_bigquery.connector import BigQueryConnector
 from tap_bigquery.errors import TapError
-from tap_bigquery.singer.catalog import Entry
-from tap_bigquery.singer.stream import ColumnarStream, Events
-from tap_bigquery.singer.tap import ColumnarTap
-from tap_bigquery.source import failures
-from tap_bigquery.streams.extractor import Extractor, Request, Route
+from tap_bigquery.reads.extractor import Extractor, Request, Route
+from tap_bigquery.sdk.catalog import Entry
+from tap_bigquery.sdk.columnar_stream import ColumnarStream, Events
+from tap_bigquery.sdk.columnar_tap import ColumnarTap
 from tap_bigquery.units import spell_bytes
 
 if TYPE_CHECKING:
-    from tap_bigquery.source.sql import Statement
+    from tap_bigquery.bigquery.sql import Statement
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ class BigQueryStream(ColumnarStream, SQLStream):
         folder, batches = self.settings.export_folder, self.tap.batch_options
         if not (folder and batches):
             return Extractor(self.reader, Route.QUERY)
-        from tap_bigquery.source.export import can_be_final
+        from tap_bigquery.bigquery.export import can_be_final
 
         untouched = all(projection.keeps_rows_whole for projection in self.shape.projections)
         if (

@@ -7,18 +7,18 @@ import functools
 import pyarrow as pa
 from typing_extensions import override
 
+from tap_bigquery.bigquery import shard_tables
+from tap_bigquery.bigquery.conform import conform
+from tap_bigquery.bigquery.relation import Relation
+from tap_bigquery.config.settings import parse_start_date
 from tap_bigquery.errors import TapError
 from tap_bigquery.events import Checkpoint, Ready
+from tap_bigquery.reads.extractor import Request
+from tap_bigquery.reads.whole import WholeRead
 from tap_bigquery.replication.keys import KeyType
-from tap_bigquery.replication.shards import SHARD_DATE, ShardBookmark, spell_day
-from tap_bigquery.settings import parse_start_date
-from tap_bigquery.singer.stream import Events
-from tap_bigquery.source import shards
-from tap_bigquery.source.conform import conform
-from tap_bigquery.source.relation import Relation
+from tap_bigquery.replication.shard_bookmark import SHARD_DATE, ShardBookmark, spell_day
+from tap_bigquery.sdk.columnar_stream import Events
 from tap_bigquery.streams.base import BigQueryStream, Intent
-from tap_bigquery.streams.extractor import Request
-from tap_bigquery.streams.whole import WholeRead
 
 
 class ShardStream(BigQueryStream):
@@ -57,7 +57,9 @@ class ShardStream(BigQueryStream):
     @override
     def live_fields(self) -> pa.Schema:
         return pa.schema(
-            shards.union([[shards.DATE_FIELD], *(shard.fields for shard in reversed(self._recent.values()))])
+            shard_tables.union(
+                [[shard_tables.DATE_FIELD], *(shard.fields for shard in reversed(self._recent.values()))]
+            )
         )
 
     @override
@@ -93,17 +95,17 @@ class ShardStream(BigQueryStream):
                     yield event
 
     def _due(self) -> tuple[ShardBookmark, dict[dt.date, str]]:
-        versions = {day: shards.version(shard) for day, shard in self._recent.items()}
+        versions = {day: shard_tables.version(shard) for day, shard in self._recent.items()}
         bookmark = self._saved.adopting(versions)
         due = {day: version for day, version in versions.items() if not bookmark.has_read(day, version)}
         for day, shard in self._recent.items():
             matters = day in due or day >= (self._start_day or day)
-            if matters and (found := shards.conflict(self._stored_fields, shard.fields)):
+            if matters and (found := shard_tables.conflict(self._stored_fields, shard.fields)):
                 path, own, wanted = found
                 newer = next(
                     other
                     for other in reversed(self._recent.values())
-                    if shards.conflict(shard.fields, other.fields)
+                    if shard_tables.conflict(shard.fields, other.fields)
                 )
                 raise TapError(
                     f"'{path}' is {own} in shard {shard.reference.table_id} "
@@ -120,7 +122,7 @@ class ShardStream(BigQueryStream):
         shard = self._recent[day]
         # Even a shard with none of the selected columns has rows to count.
         return Request(
-            shard, pa.schema(shards.shared(self._stored_fields, shard.fields) or list(shard.fields)[:1])
+            shard, pa.schema(shard_tables.shared(self._stored_fields, shard.fields) or list(shard.fields)[:1])
         )
 
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 from typing_extensions import override
 
+from tap_bigquery.bigquery.relation import Relation
 from tap_bigquery.errors import TapError
-from tap_bigquery.singer.stream import Events
-from tap_bigquery.source.relation import Relation
+from tap_bigquery.reads.extractor import Request
+from tap_bigquery.reads.whole import WholeRead
+from tap_bigquery.sdk.columnar_stream import Events
 from tap_bigquery.streams.base import BigQueryStream, Intent
-from tap_bigquery.streams.extractor import Request
-from tap_bigquery.streams.whole import WholeRead
 
 if TYPE_CHECKING:
-    from tap_bigquery.streams.incremental import IncrementalRead
+    from tap_bigquery.reads.incremental import IncrementalRead
 
 
 class RelationStream(BigQueryStream):
@@ -40,7 +40,7 @@ class RelationStream(BigQueryStream):
     def intent(self) -> Intent:
         if not self.replication_key:
             return Intent([Request(self.relation, self.shape.fields)])
-        from tap_bigquery.source import probes
+        from tap_bigquery.bigquery import probes
 
         read = self._incremental(self.replication_key)
         saved, policy = read.saved, read.policy
@@ -49,7 +49,7 @@ class RelationStream(BigQueryStream):
         return Intent([request], probe, None if saved.value is None else read.key.type.to_json(saved.value))
 
     def _incremental(self, key: str) -> "IncrementalRead":
-        from tap_bigquery.streams.incremental import IncrementalRead
+        from tap_bigquery.reads.incremental import IncrementalRead
 
         return IncrementalRead(
             self.extractor,
@@ -71,7 +71,7 @@ class TableStream(RelationStream):
 class QueryStream(RelationStream):
     @override
     def describe(self) -> Relation:
-        from tap_bigquery.source.custom_query import describe_query
+        from tap_bigquery.bigquery.custom_query import describe_query
 
         for query in self.settings.queries:
             if query["name"] == self.name:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from google.cloud import bigquery
 
-from tap_bigquery.settings import Settings, with_credentials_as_text
-from tap_bigquery.source.clients import Google
-from tap_bigquery.source.jobs import JobRunner
-from tap_bigquery.source.reader import Reader
-from tap_bigquery.source.storage_read import StorageRead
+from tap_bigquery.bigquery.clients import Google
+from tap_bigquery.bigquery.jobs import JobRunner
+from tap_bigquery.bigquery.reader import Reader
+from tap_bigquery.bigquery.storage_read import StorageRead
+from tap_bigquery.config.settings import Settings, with_credentials_as_text
 from tests.support.command import Command
 
 # A user's other settings would change what the checks see.

@@ -7,11 +7,11 @@ import pytest
 from google.api_core.exceptions import Conflict
 
 from tap_bigquery import arrays
+from tap_bigquery.bigquery import probes, sql
+from tap_bigquery.bigquery.export import export_statement
+from tap_bigquery.bigquery.failures import MissingError
+from tap_bigquery.bigquery.storage_read import session_schema
 from tap_bigquery.replication.rules import EVERY_ROW, Window
-from tap_bigquery.source import probes, sql
-from tap_bigquery.source.export import export_statement
-from tap_bigquery.source.failures import MissingError
-from tap_bigquery.source.storage_read import session_schema
 
 DAYS = """
 CREATE TABLE $.t (id INT64, day DATE) PARTITION BY day;

@@ -5,8 +5,8 @@ import termios
 
 import pytest
 
-from tap_bigquery.commands.partitions.periods import Period
 from tap_bigquery.errors import TapError
+from tap_bigquery.partitions.periods import Period
 from tests.partitions.support import THREE_DAYS, outcomes
 from tests.support.command import Command, finish
 

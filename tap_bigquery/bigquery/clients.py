@@ -1,0 +1,124 @@
+"""The clients for one run, all on one identity."""
+
+import functools
+import logging
+import os
+import re
+import threading
+from typing import TYPE_CHECKING, Any
+
+import requests
+from google.auth.credentials import AnonymousCredentials, Credentials
+from google.auth.transport.requests import AuthorizedSession, Request
+from google.cloud import bigquery
+
+from tap_bigquery.bigquery import auth, failures
+from tap_bigquery.bigquery.endpoints import Endpoint, with_timeouts
+from tap_bigquery.bigquery.relation import Relation
+from tap_bigquery.config.settings import Settings
+from tap_bigquery.errors import TapError
+
+if TYPE_CHECKING:
+    import fsspec
+
+logger = logging.getLogger(__name__)
+
+
+class Google:
+    def __init__(self, settings: Settings, *, uses_gcs: bool = False, uses_bigquery: bool = True) -> None:
+        """Signs in at once, so that a faulty identity fails before anything is written."""
+        self.settings = settings
+        self.retry = failures.retry_for(settings.retry_seconds)
+        self.api = Endpoint.parse("api_endpoint", settings.api_endpoint or "https://bigquery.googleapis.com")
+        self.gcs = Endpoint.parse("gcs_endpoint", settings.gcs_endpoint or "https://storage.googleapis.com")
+        # Google's own Storage Read API does not know the tables of a custom endpoint.
+        is_googles = self.api.url == "https://bigquery.googleapis.com"
+        url = settings.storage_read_endpoint or (
+            "https://bigquerystorage.googleapis.com" if is_googles else None
+        )
+        self.storage_read = Endpoint.parse("storage_read_endpoint", url) if url else None
+        in_use = [
+            *([self.api, self.storage_read] if uses_bigquery else []),
+            *([self.gcs] if uses_gcs else []),
+        ]
+        self._is_configured = auth.is_configured(settings) or bool(settings.impersonate_service_account)
+        self._token_request = Request(with_timeouts(requests.Session(), settings.request_timeout_seconds))
+        self._token_lock = threading.Lock()
+        self._credentials: Credentials | None = None
+        identity = "anonymous access, because the endpoint is plain http"
+        if self._is_configured or not (self.api if uses_bigquery else self.gcs).is_plaintext:
+            for endpoint in in_use:
+                if endpoint and self._is_configured:
+                    endpoint.require_safe_for_credentials()
+            self._credentials, identity = auth.load(settings, uses_gcs=uses_gcs)
+            with failures.explained():
+                self.retry(self._credentials.refresh)(self._token_request)
+        # The metadata server tells an account's email only with its first token.
+        email = getattr(self._credentials, "service_account_email", None)
+        logger.info("Using %s.", f"{identity} ({email})" if email else identity)
+
+    def credentials_for(self, endpoint: Endpoint) -> Credentials | None:
+        if not self._is_configured:
+            return None if endpoint.is_plaintext else self._credentials
+        endpoint.require_safe_for_credentials()
+        return self._credentials
+
+    def authorization(self, endpoint: Endpoint, *, renew: bool = False) -> dict[str, str]:
+        """The headers for a request that does not go through `http`."""
+        headers: dict[str, str] = {}
+        if credentials := self.credentials_for(endpoint):
+            with self._token_lock:
+                if renew:
+                    credentials.refresh(self._token_request)
+                credentials.before_request(self._token_request, "POST", endpoint.url, headers)
+        return headers
+
+    def new_session(self, endpoint: Endpoint) -> requests.Session:
+        credentials = self.credentials_for(endpoint)
+        session = (
+            AuthorizedSession(credentials, auth_request=self._token_request)
+            if credentials
+            else requests.Session()
+        )
+        return with_timeouts(session, self.settings.request_timeout_seconds)
+
+    @functools.cached_property
+    def http(self) -> requests.Session:
+        return self.new_session(self.api)
+
+    @functools.cached_property
+    def client(self) -> bigquery.Client:
+        return bigquery.Client(
+            project=self.settings.job_project,
+            credentials=self.credentials_for(self.api) or AnonymousCredentials(),
+            client_options={"api_endpoint": self.api.url},
+            _http=self.http,
+        )
+
+    @functools.cached_property
+    def filesystem(self) -> "fsspec.AbstractFileSystem":
+        # Otherwise gcsfs asks the metadata server about this machine.
+        os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
+        logging.getLogger("gcsfs").setLevel(
+            logging.CRITICAL
+        )  # it logs a traceback for each error that it raises
+        from gcsfs.core import GCSFileSystem
+
+        options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
+        return GCSFileSystem(
+            project=self.settings.job_project or "",
+            token=self.credentials_for(self.gcs) or "anon",
+            endpoint_url=self.gcs.url,
+            requests_timeout=self.settings.request_timeout_seconds,
+            **options,
+        )
+
+    def dataset(self, name: str) -> bigquery.DatasetReference:
+        return bigquery.DatasetReference(self.settings.project_id, name)
+
+    def describe(self, table: bigquery.TableReference) -> Relation:
+        # The client puts names into its URLs as they are, and BigQuery allows none of these in one.
+        if re.search(r"[/?#%\\]", table.dataset_id + table.table_id):
+            raise TapError(f"'{table.dataset_id}.{table.table_id}' is not the name of a BigQuery table.")
+        with failures.explained():
+            return Relation.from_table(self.client.get_table(table, retry=self.retry))

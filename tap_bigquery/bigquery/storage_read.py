@@ -1,0 +1,240 @@
+"""The Storage Read API: sessions, parallel streams, and resuming by row offset."""
+
+import datetime as dt
+import functools
+import logging
+import math
+import threading
+import urllib.parse
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+import grpc.experimental
+import pyarrow as pa
+from google.api_core import exceptions
+from google.cloud import bigquery
+from google.cloud.bigquery_storage_v1 import types
+from google.cloud.bigquery_storage_v1.services.big_query_read.transports import BigQueryReadGrpcTransport
+
+from tap_bigquery import arrays
+from tap_bigquery.bigquery import failures
+from tap_bigquery.bigquery.clients import Google
+from tap_bigquery.bigquery.conform import conform
+from tap_bigquery.concurrency import read_ahead
+
+logger = logging.getLogger(__name__)
+
+PARALLEL_STREAMS = 4
+_FIRST_CONTACT_SECONDS = 15
+_CHANNEL_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    # Left to itself gRPC grows its window to many megabytes a stream, which a slow target would fill.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 4 << 20),
+    # Each stream has its own thread already, so gRPC need not pass messages through one more.
+    (grpc.experimental.ChannelOptions.SingleThreadedUnaryStream, 1),
+    ("grpc.max_reconnect_backoff_ms", 5_000),
+]
+
+
+class UnavailableError(Exception):
+    """The identity or the network cannot use the API at all."""
+
+
+class StorageRead:
+    """Safe to share between threads."""
+
+    def __init__(self, google: Google) -> None:
+        self._google = google
+        self._has_answered = False
+        self._lock = threading.Lock()
+        self.why_unavailable = (
+            None if google.storage_read else "api_endpoint is set and storage_read_endpoint is not"
+        )
+
+    def open(
+        self,
+        table: bigquery.TableReference,
+        paths: Sequence[str] = (),
+        *,
+        restriction: str = "",
+        snapshot: dt.datetime | None = None,
+        streams: int = PARALLEL_STREAMS,
+    ) -> types.ReadSession:
+        """A session is free until it is read."""
+        if self.why_unavailable:
+            raise UnavailableError
+        path = f"projects/{table.project}/datasets/{table.dataset_id}/tables/{table.table_id}"
+        options = {
+            "selected_fields": paths,
+            "row_restriction": restriction,
+            "arrow_serialization_options": {"buffer_compression": "LZ4_FRAME"},
+        }
+        session = types.ReadSession(table=path, data_format="ARROW", read_options=options)
+        if snapshot:
+            session.table_modifiers.snapshot_time = snapshot  # type: ignore[assignment]
+        parent = f"projects/{self._google.settings.job_project}"
+        request = types.CreateReadSessionRequest(
+            parent=parent, read_session=session, max_stream_count=streams
+        )
+        # A firewall that blocks gRPC should cost seconds, since REST can do the job.
+        attempts = _Attempts(self._google, None if self._has_answered else _FIRST_CONTACT_SECONDS)
+        with failures.explained():
+            while True:
+                try:
+                    session = self._transport.create_read_session(
+                        request, **attempts.options("read_session.table", path)
+                    )
+                except Exception as error:  # noqa: BLE001
+                    self._recover(error, attempts)
+                else:
+                    self._has_answered = True
+                    return session
+
+    def read(self, session: types.ReadSession, fields: pa.Schema) -> Generator[pa.RecordBatch]:
+        """Every stream of the session. Rows keep their order only if there is one."""
+        if not session.streams:
+            return
+        schema = session.arrow_schema.serialized_schema
+        calls: dict[str, Any] = {}
+        stopped = threading.Event()
+
+        def batches(name: str) -> Generator[pa.RecordBatch]:
+            for batch in arrays.rebatch(self._read_stream(name, schema, calls, stopped)):
+                yield conform(batch, fields)
+
+        def cancel() -> None:
+            stopped.set()
+            for call in list(calls.values()):
+                call.cancel()
+
+        sources = [batches(stream.name) for stream in session.streams]
+        with failures.explained():
+            yield from read_ahead(sources, workers=PARALLEL_STREAMS, cancel=cancel)
+
+    def _read_stream(
+        self, name: str, schema: bytes, calls: dict[str, Any], stopped: threading.Event
+    ) -> Generator[pa.RecordBatch]:
+        offset = 0
+        decoder = _Decoder(schema)
+        attempts = _Attempts(self._google)
+        while not stopped.is_set():
+            began_at = offset
+            try:
+                request = types.ReadRowsRequest(read_stream=name, offset=offset)
+                calls[name] = call = self._transport.read_rows(
+                    request, **attempts.options("read_stream", name)
+                )
+                for response in call:
+                    if data := types.ReadRowsResponse.pb(response).arrow_record_batch.serialized_record_batch:
+                        batch = decoder.decode(data)
+                        offset += batch.num_rows
+                        yield batch
+            except Exception as error:  # noqa: BLE001
+                if offset > began_at:
+                    attempts = _Attempts(self._google)
+                    # The time-out covers the whole call, so a healthy long read meets it too.
+                    if isinstance(error, grpc.RpcError) and error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                        continue
+                if not stopped.is_set():
+                    self._recover(error, attempts)
+            else:
+                return
+            finally:
+                calls.pop(name, None)
+
+    def _recover(self, raised: Exception, attempts: "_Attempts") -> None:
+        """Return if the call is worth making again."""
+        error = exceptions.from_grpc_error(raised) if isinstance(raised, grpc.RpcError) else raised
+        text = failures.summary(error)
+        if isinstance(error, exceptions.Unauthenticated) and attempts.renew_token():
+            return
+        if isinstance(error, exceptions.FailedPrecondition) and "expired" in text:
+            raise failures.ExpiredError(text) from error
+        if isinstance(error, exceptions.PermissionDenied) and "readsessions" in text:
+            raise self._give_up(
+                "for a faster and cheaper read, grant roles/bigquery.readSessionUser"
+            ) from error
+        if isinstance(error, exceptions.PermissionDenied) and "bigquerystorage" in text:
+            raise self._give_up(text.rstrip(".")) from error
+        if isinstance(error, exceptions.MethodNotImplemented):
+            raise self._give_up("the endpoint does not serve the Storage Read API") from error
+        if not (failures.is_passing(error) or isinstance(error, (exceptions.Aborted, exceptions.Cancelled))):
+            raise error
+        if attempts.wait(error):
+            return
+        if not self._has_answered:
+            raise self._give_up(f"the Storage Read API cannot be reached ({text.rstrip('.')})") from error
+        raise exceptions.RetryError(text, error)
+
+    def _give_up(self, why: str) -> UnavailableError:
+        with self._lock:
+            if not self.why_unavailable:
+                self.why_unavailable = why
+                logger.warning("Reading over REST: %s.", why)
+        return UnavailableError(why)
+
+    @functools.cached_property
+    def _transport(self) -> BigQueryReadGrpcTransport:
+        endpoint = self._google.storage_read
+        if endpoint is None:
+            raise UnavailableError
+        if endpoint.is_plaintext:
+            channel = grpc.insecure_channel(
+                endpoint.host_and_port, [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0)]
+            )
+        else:
+            channel = grpc.secure_channel(
+                endpoint.host_and_port, grpc.ssl_channel_credentials(), _CHANNEL_OPTIONS
+            )
+        return BigQueryReadGrpcTransport(channel=channel)
+
+
+def session_schema(session: types.ReadSession) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(session.arrow_schema.serialized_schema))
+
+
+class _Decoder:
+    """Feeds messages to a stream reader, since `read_record_batch` hands every buffer to a thread pool."""
+
+    def __init__(self, schema: bytes) -> None:
+        self._feed = _Feed(memoryview(schema))
+        self._reader = pa.ipc.open_stream(self._feed, options=pa.ipc.IpcReadOptions(use_threads=False))
+
+    def decode(self, message: bytes) -> pa.RecordBatch:
+        self._feed.unread = memoryview(message)
+        return self._reader.read_next_batch()
+
+
+@dataclass
+class _Feed:
+    unread: memoryview
+    closed: bool = False
+
+    def read(self, size: int) -> memoryview:
+        data, self.unread = self.unread[:size], self.unread[size:]
+        return data
+
+
+class _Attempts(failures.Patience):
+    """The tries at one call. The client library's own reader reconnects without limit and in silence."""
+
+    def __init__(self, google: Google, most_seconds: float | None = None) -> None:
+        self._google = google
+        super().__init__(min(google.settings.retry_seconds, most_seconds or math.inf))
+        self._renewals = 0
+        self._renew = False
+
+    def options(self, routing_field: str, resource: str) -> dict[str, Any]:
+        renew, self._renew = self._renew, False
+        headers = self._google.authorization(self._google.storage_read, renew=renew)  # type: ignore[arg-type]
+        # Google routes a call to the table's region by this header.
+        headers["x-goog-request-params"] = urllib.parse.urlencode({routing_field: resource}, safe="/")
+        return {"metadata": list(headers.items()), "timeout": self._google.settings.request_timeout_seconds}
+
+    def renew_token(self) -> bool:
+        self._renewals += 1
+        self._renew = True
+        return self._renewals <= 2

@@ -1,0 +1,1 @@
+"""Arrow columns as JSON text, with no Python for each row."""

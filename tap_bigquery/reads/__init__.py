@@ -1,0 +1,1 @@
+"""The plan of each read, and the strategies that carry it out."""
