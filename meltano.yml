@@ -71,24 +71,42 @@ plugins:
     - name: queries
       kind: array
       description: 'Custom streams: `name`, `sql`, and optionally `replication_key` and `primary_keys`.'
+    - name: default_replication_method
+      kind: options
+      options:
+      - {label: LOG_BASED, value: LOG_BASED}
+      - {label: FULL_TABLE, value: FULL_TABLE}
+      description: '`LOG_BASED` or `FULL_TABLE`, in place of the method that discovery would pick.'
     - name: replication_key_column
       kind: string
       description: The TIMESTAMP, DATETIME or DATE column to replicate by, in each table that has it.
     - name: start_date
       kind: string
       description: The earliest key to read when there is no bookmark, inclusive. Temporal keys only.
+    - name: end_date
+      kind: string
+      description: The key or shard before which reading stops, exclusive. Temporal keys only.
     - name: late_row_days
       kind: integer
-      description: How far behind the bookmark late rows are noticed; 0 turns that off.
+      description: How far behind the bookmark a large table is checked for changes; 0 turns every check off.
     - name: lookback_seconds
       kind: integer
       description: A margin behind the bookmark that every run reads again.
+    - name: skip_unchanged_tables
+      kind: boolean
+      description: Run no job for a table whose metadata shows no change. On unless `api_endpoint` is `http://`.
+    - name: stream_options
+      kind: object
+      description: '`custom_where_clauses` and `primary_keys`, by a stream''s name or a glob.'
+    - name: datetime_zone
+      kind: string
+      description: The time zone of DATETIME columns, which are then sent as TIMESTAMPs are.
     - name: google_storage_bucket
       kind: string
       description: Export through this bucket, a name or `gs://bucket/prefix`, and send BATCH files.
     - name: staging_dataset
       kind: string
-      description: A writable dataset, `name` or `project.name`, for results too large for one query.
+      description: A writable dataset, `name` or `project.name`, to compare views in and for very large results.
     - name: maximum_bytes_billed
       kind: integer
       description: Refuse any job or direct read that would bill more bytes.
@@ -119,12 +137,18 @@ plugins:
     - name: batch_config
       kind: object
       description: Write BATCH files in place of RECORD messages.
+    - name: max_record_count
+      kind: integer
+      description: Send at most this many rows a stream, and leave state and versions alone.
+    - name: report_path
+      kind: string
+      description: Write a JSON report of the run to this file.
     - name: use_singer_decimal
       kind: boolean
       description: Send decimals as strings of format `x-singer.decimal`.
     - name: emit_activate_version_messages
       kind: boolean
-      description: Send ACTIVATE_VERSION before each FULL_TABLE stream.
+      description: Send ACTIVATE_VERSION after a whole copy, so that it replaces the old one.
     - name: stream_maps
       kind: object
       description: Rename, drop, filter or compute streams and fields, in the Singer SDK's syntax.

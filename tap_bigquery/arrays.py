@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -89,6 +89,14 @@ def list_like(array: pa.Array, new_items: pa.Array, *, keep_nulls: bool = True) 
 
 def struct_like(array: pa.Array, children: Sequence[pa.Array], names: Iterable[str]) -> pa.StructArray:
     return pa.StructArray.from_arrays(children, list(names), mask=nulls_of(array))
+
+
+def with_columns(batch: pa.RecordBatch, columns: Mapping[str, Any]) -> pa.RecordBatch:
+    """How the tap's own `_sdc_` columns join a batch. Each is an array, or one value for every row."""
+    for name, values in columns.items():
+        column = values if isinstance(values, pa.Array) else pa.repeat(values, batch.num_rows)
+        batch = batch.append_column(name, column)
+    return batch
 
 
 def map_leaves(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:

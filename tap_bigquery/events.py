@@ -19,6 +19,23 @@ class Checkpoint:
 
 
 @dataclass(frozen=True, slots=True)
+class Flush:
+    """Later rows may repeat the keys of earlier ones, so they must not share a batch file with them."""
+
+
+@dataclass(frozen=True, slots=True)
+class Versioned:
+    """The table version that the following rows belong to."""
+
+    version: int
+
+
+@dataclass(frozen=True, slots=True)
+class Activate:
+    """The version is whole, so the target may drop the rows of older ones."""
+
+
+@dataclass(frozen=True, slots=True)
 class FinishedFiles:
     """Batch files that something else wrote, complete and in the configured format."""
 

@@ -23,6 +23,14 @@ _QUERY = {
     "required": ["name", "sql"],
     "additionalProperties": False,
 }
+_STREAM_OPTIONS = {
+    "type": "object",
+    "properties": {
+        "custom_where_clauses": {"type": ["array", "null"], **_NAMES},
+        "primary_keys": {"type": ["array", "null"], **_NAMES},
+    },
+    "additionalProperties": False,
+}
 _PROJECT = r"([A-Za-z0-9.-]+:)?[A-Za-z0-9_-]+"
 _DATASET = r"[A-Za-z0-9_]+"
 _BUCKET = r"(gs://)?[a-z0-9][a-z0-9._-]*(/[^*?\[\]#\x00-\x1f]*)?"
@@ -69,13 +77,22 @@ OUTPUT_SETTINGS: dict[str, Any] = {
             },
         },
     },
+    "max_record_count": {
+        "type": ["integer", "null"],
+        "minimum": 1,
+        "description": "Send at most this many rows a stream, and leave state and versions alone.",
+    },
+    "report_path": {
+        "type": ["string", "null"],
+        "description": "Write a JSON report of the run to this file.",
+    },
     "use_singer_decimal": {
         "type": ["boolean", "null"],
         "description": "Send decimals as strings of format `x-singer.decimal`.",
     },
     "emit_activate_version_messages": {
         "type": ["boolean", "null"],
-        "description": "Send ACTIVATE_VERSION before each FULL_TABLE stream.",
+        "description": "Send ACTIVATE_VERSION after a whole copy, so that it replaces the old one.",
     },
 }
 
@@ -127,15 +144,23 @@ class Settings:
         items=_QUERY,
     )
 
+    default_replication_method: str | None = _setting(
+        "string",
+        "`LOG_BASED` or `FULL_TABLE`, in place of the method that discovery would pick.",
+        enum=["LOG_BASED", "FULL_TABLE"],
+    )
     replication_key_column: str | None = _setting(
         "string", "The TIMESTAMP, DATETIME or DATE column to replicate by, in each table that has it."
     )
     start_date: str | None = _setting(
         "string", "The earliest key to read when there is no bookmark, inclusive. Temporal keys only."
     )
+    end_date: str | None = _setting(
+        "string", "The key or shard before which reading stops, exclusive. Temporal keys only."
+    )
     late_row_days: int = _setting(
         "integer",
-        "How far behind the bookmark late rows are noticed; 0 turns that off.",
+        "How far behind the bookmark a large table is checked for changes; 0 turns every check off.",
         7,
         minimum=0,
         maximum=36500,
@@ -143,12 +168,25 @@ class Settings:
     lookback_seconds: int = _setting(
         "integer", "A margin behind the bookmark that every run reads again.", 0, minimum=0
     )
+    skip_unchanged_tables: bool | None = _setting(
+        "boolean",
+        "Run no job for a table whose metadata shows no change. On unless `api_endpoint` is `http://`.",
+    )
+    stream_options: Mapping[str, Mapping[str, Any]] | None = _setting(
+        "object",
+        "`custom_where_clauses` and `primary_keys`, by a stream's name or a glob.",
+        additionalProperties=_STREAM_OPTIONS,
+    )
+    datetime_zone: str | None = _setting(
+        "string", "The time zone of DATETIME columns, which are then sent as TIMESTAMPs are."
+    )
 
     google_storage_bucket: str | None = _setting(
         "string", "Export through this bucket, a name or `gs://bucket/prefix`, and send BATCH files."
     )
     staging_dataset: str | None = _setting(
-        "string", "A writable dataset, `name` or `project.name`, for results too large for one query."
+        "string",
+        "A writable dataset, `name` or `project.name`, to compare views in and for very large results.",
     )
     maximum_bytes_billed: int | None = _setting(
         "integer", "Refuse any job or direct read that would bill more bytes.", minimum=1
@@ -199,7 +237,17 @@ class Settings:
             form = "at most 63 lower-case letters, digits, _ or -, a key starting with a letter"
             _require("job_labels", key, rf"[^\W\d_A-Z]({_LABEL}){{0,62}}", form)
             _require("job_labels", value, rf"({_LABEL}){{0,63}}", form)
-        parse_start_date(self.start_date)
+        start, end = self.start, self.end
+        if start and end and end <= start:
+            raise TapError("end_date must be later than start_date.")
+
+    @property
+    def start(self) -> dt.datetime | None:
+        return parse_start_date(self.start_date)
+
+    @property
+    def end(self) -> dt.datetime | None:
+        return parse_start_date(self.end_date, "end_date")
 
     @property
     def datasets(self) -> list[str]:
@@ -216,14 +264,14 @@ class Settings:
         return "/".join(filter(None, parts)) or None
 
 
-def parse_start_date(text: str | None) -> dt.datetime | None:
+def parse_start_date(text: str | None, setting: str = "start_date") -> dt.datetime | None:
     """Without a zone it is UTC."""
     if text is None:
         return None
     try:
         start = dt.datetime.fromisoformat(text.strip().replace(" UTC", "Z"))
     except ValueError:
-        raise TapError(f"start_date is '{text}'. Write it as 2024-01-31 or 2024-01-31T12:00:00Z.") from None
+        raise TapError(f"{setting} is '{text}'. Write it as 2024-01-31 or 2024-01-31T12:00:00Z.") from None
     return start if start.tzinfo else start.replace(tzinfo=dt.UTC)
 
 
