@@ -63,6 +63,8 @@ class Relation:
     rows: int = 0
     size: int = 0
     modified: str = ""
+    described_at: dt.datetime | None = None
+    """By Google's clock, and never later than the request for the description."""
     is_streaming: bool = False
     partitioning: Partitioning | None = None
     requires_partition_filter: bool = False
