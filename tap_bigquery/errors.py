@@ -27,11 +27,11 @@ class OutputClosed(BaseException):
     """Whoever read stdout has gone. Not an `Exception`, so that nothing tries to carry on."""
 
 
-def describe(error: Exception) -> str:
+def describe(error: BaseException) -> str:
     """One line for the log. The traceback goes to debug logging."""
     logger.debug("Traceback:", exc_info=error)
     text = " ".join(str(error).split())
-    if isinstance(error, TapError):
+    if isinstance(error, TapError | OutputClosed | signals.Interrupted):
         return text
     return f"Unexpected {type(error).__name__}: {text} (LOGLEVEL=debug shows the traceback)"
 
@@ -50,6 +50,13 @@ def trying_to(action: str, remedy: str) -> Iterator[None]:
         raise TapError(f"Cannot {action}: {cause}. {remedy}") from error
 
 
+def log_to_stderr() -> None:
+    """For a command that has no SDK tap to set its log up."""
+    logging.basicConfig(format="{asctime} | {levelname:8s} | {message}", style="{")
+    level = (os.environ.get("TAP_BIGQUERY_LOGLEVEL") or os.environ.get("LOGLEVEL") or "").upper()
+    logging.getLogger("tap_bigquery").setLevel(logging.getLevelNamesMapping().get(level, logging.INFO))
+
+
 @contextlib.contextmanager
 def exit_on_failure() -> Iterator[None]:
     """Turn whatever ends a command early into one log line and an exit status."""
@@ -59,7 +66,7 @@ def exit_on_failure() -> Iterator[None]:
     try:
         yield
     except signals.Interrupted as interruption:
-        logger.warning("Stopped by %s.", interruption.signal.name)
+        logger.warning("%s", interruption)
         # A normal exit would wait for threads that are blocked on the network.
         os._exit(128 + interruption.signal)
     except OutputClosed:

@@ -1,7 +1,13 @@
 """What a stream yields besides Arrow batches."""
 
+from collections.abc import Generator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+# The columns that a LOG_BASED stream's batches have besides the source's.
+DELETED_AT, ROW_ID = "_sdc_deleted_at", "_sdc_row_id"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,3 +47,7 @@ class FinishedFiles:
 
     urls: list[str]
     rows: int
+
+
+Event: TypeAlias = pa.RecordBatch | Ready | Checkpoint | Flush | Versioned | Activate | FinishedFiles
+Events: TypeAlias = Generator[Event]

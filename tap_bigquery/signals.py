@@ -13,6 +13,7 @@ _deferring = threading.local()
 
 class Interrupted(BaseException):
     def __init__(self, received: signal.Signals) -> None:
+        super().__init__(f"Stopped by {received.name}.")
         self.signal = received
 
 

@@ -30,15 +30,15 @@ def numbered(rows):
 def test_a_plain_table_is_read_without_a_job(tap, dataset, servers):
     dataset.execute(numbered(250_000))
 
-    output = tap.run(emit_activate_version_messages=True)
+    output = tap.run()
 
     assert sorted(output.column()) == list(range(1, 250_001))
     assert not servers.jobs
     assert len({read.read_stream for read in servers.read.reads}) == 3
-    assert [message["type"] for message in output.messages[:3]] == ["SCHEMA", "ACTIVATE_VERSION", "RECORD"]
-    assert output.messages[2]["version"] == output.messages[1]["version"]
+    assert [message["type"] for message in output.messages[-3:]] == ["RECORD", "ACTIVATE_VERSION", "STATE"]
+    assert output.messages[2]["version"] == output.messages[-2]["version"]
     assert output.messages[2].keys() == {"type", "stream", "record", "version", "time_extracted"}
-    assert output.state == {"bookmarks": {dataset.stream("t"): {}}}
+    assert output.state["bookmarks"] == {dataset.stream("t"): {}}
     assert '"metric":"record_count","value":250000' in output.log
     assert '"metric":"sync_duration"' in output.log
 

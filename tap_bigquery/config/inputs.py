@@ -5,7 +5,7 @@ import difflib
 import json
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +36,9 @@ def parse_json_object(content: bytes, what: str) -> dict[str, Any]:
 
 
 def read_config_files(paths: Iterable[str]) -> dict[str, Any]:
-    """Later files win."""
+    """Later files win. ENV is not one."""
     config: dict[str, Any] = {}
-    for path in paths:
+    for path in (path for path in paths if path != "ENV"):
         if "{" in path and not os.path.exists(path):  # noqa: PTH110  # Path.exists raises on long names
             raise TapError("--config takes the path of a JSON file, or ENV, not the JSON itself.")
         try:
@@ -46,6 +46,42 @@ def read_config_files(paths: Iterable[str]) -> dict[str, Any]:
         except OSError as error:
             raise TapError(f"Cannot read the config file {path}: {error.strerror}.") from None
     return config
+
+
+def resolved(
+    config: Mapping[str, Any],
+    schema: Mapping[str, Any],
+    *,
+    env_prefix: str | None,
+    normalize: Callable[[dict[str, Any]], dict[str, Any]],
+) -> dict[str, Any]:
+    """A command's checked settings: `config`, under the variables if `env_prefix` is given."""
+    known = schema["properties"]
+    if env_prefix:
+        config = {**config, **read_environment(schema, env_prefix)}
+        expected = [f"{env_prefix}{name.upper()}" for name in (*known, "loglevel")]
+        for variable in sorted(os.environ.keys() - set(expected)):
+            # Meltano's own variables have a second underscore, and the file tap's a longer prefix.
+            others = (f"{env_prefix}_", f"{env_prefix}FILES_")
+            if variable.upper().startswith(env_prefix) and not variable.startswith(others):
+                _warn_of_unknown_variable(variable, env_prefix, known)
+    return validated(normalize(dict(config)), schema)
+
+
+def _warn_of_unknown_variable(variable: str, prefix: str, known: Mapping[str, Any]) -> None:
+    name = variable[len(prefix) :].lower()
+    # Meltano also sets one for each member of an object, such as TAP_BIGQUERY_STREAM_MAPS_USERS_EMAIL.
+    if not any(
+        name.startswith(f"{key}_") for key, schema in known.items() if "object" in schema.get("type", [])
+    ):
+        _warn_of_unknown(variable, name, known, lambda likely: f"{prefix}{likely.upper()}")
+
+
+def _warn_of_unknown(given: str, name: str, known: Iterable[str], spell: Callable[[str], str] = str) -> None:
+    likely = difflib.get_close_matches(name, known, n=1)
+    logger.warning(
+        "Ignoring the unknown setting '%s'.%s", given, f" Is it '{spell(likely[0])}'?" if likely else ""
+    )
 
 
 def read_environment(schema: Mapping[str, Any], prefix: str) -> dict[str, Any]:
@@ -82,17 +118,14 @@ def _parse_text(name: str, text: str, types: list[str]) -> Any:
 
 
 def validated(config: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
-    """The config without its null and empty settings, or one error that lists every fault."""
+    """The config without its unknown, null and empty settings, or one error that lists every fault."""
     known = schema["properties"]
     for name in sorted(config.keys() - known.keys()):
-        likely = difflib.get_close_matches(name.lower(), known, n=1)
-        logger.warning(
-            "Ignoring the unknown setting '%s'.%s", name, f" Is it '{likely[0]}'?" if likely else ""
-        )
+        _warn_of_unknown(name, name.lower(), known)
     given = {
-        name: _typed(name, value, known.get(name, {}).get("type", []))
+        name: _typed(name, value, known[name].get("type", []))
         for name, value in config.items()
-        if value is not None and value != ""
+        if name in known and value is not None and value != ""
     }
     faults = [_explain(error) for error in jsonschema.Draft202012Validator(schema).iter_errors(given)]
     if faults:

@@ -5,6 +5,7 @@ import datetime as dt
 import json
 import os
 import re
+import zoneinfo
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -237,6 +238,8 @@ class Settings:
             form = "at most 63 lower-case letters, digits, _ or -, a key starting with a letter"
             _require("job_labels", key, rf"[^\W\d_A-Z]({_LABEL}){{0,62}}", form)
             _require("job_labels", value, rf"({_LABEL}){{0,63}}", form)
+        if self.datetime_zone:
+            _require_zone(self.datetime_zone)
         start, end = self.start, self.end
         if start and end and end <= start:
             raise TapError("end_date must be later than start_date.")
@@ -282,6 +285,15 @@ def with_credentials_as_text(config: Mapping[str, Any]) -> dict[str, Any]:
         {"google_application_credentials": json.dumps(key, default=str)} if isinstance(key, dict) else {}
     )
     return {**config, **as_text}
+
+
+def _require_zone(name: str) -> None:
+    try:
+        zoneinfo.ZoneInfo(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        raise TapError(
+            f"datetime_zone has '{name[:80]}', but takes a zone such as UTC or Europe/Oslo."
+        ) from None
 
 
 def _require(name: str, value: str | None, pattern: str, form: str) -> None:

@@ -27,6 +27,11 @@ from tap_bigquery.output.sinks import Sink
 DEFAULT_FILE_ROWS = 100_000
 MOST_FILE_BYTES = 64 << 20
 
+# A BATCH message's version does not reach the rows, so ACTIVATE_VERSION would remove them.
+_VERSION = "_sdc_table_version"
+VERSION_PROPERTY = {_VERSION: {"type": ["integer", "null"], "minimum": 0, "maximum": 2**63 - 1}}
+
+_ROOTS = "It takes a local path, a file:// or gs:// URL or, with tap-bigquery[s3] installed, an s3:// URL."
 _JSON_SCALARS = {"integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_()}
 
 
@@ -45,6 +50,8 @@ class BatchOptions:
         cls, config: Mapping[str, Any], open_gcs: Callable[[], fsspec.AbstractFileSystem]
     ) -> Self:
         encoding, storage = config.get("encoding") or {}, config.get("storage") or {}
+        if not re.fullmatch(r"((file|local|gcs|gs|s3a?)://)?((?!://|::).)*", storage.get("root") or ""):
+            raise TapError(f"batch_config.storage.root is not a place that a target can read. {_ROOTS}")
         file_format = encoding.get("format") or "jsonl"
         return cls(
             format=file_format,
@@ -67,16 +74,14 @@ class BatchOptions:
 
     @functools.cached_property
     def folder(self) -> tuple[fsspec.AbstractFileSystem, str]:
-        root = self.root or tempfile.mkdtemp(prefix="tap-bigquery-")
+        """A local one is made with its first file."""
+        root = self.root or f"{tempfile.gettempdir()}/tap-bigquery-{uuid.uuid4().hex[:16]}"
         if self.in_gcs:
             return self.open_gcs(), root.partition("://")[2].rstrip("/")
         try:
             return fsspec.url_to_fs(root, **self.storage_params)
         except (ImportError, ValueError) as error:
-            raise TapError(
-                f"batch_config.storage.root cannot be used: {error}. It takes a local path, a file:// or gs:// "
-                "URL or, with tap-bigquery[s3] installed, an s3:// URL."
-            ) from error
+            raise TapError(f"batch_config.storage.root cannot be used: {error}. {_ROOTS}") from error
 
     def file_stem(self, stream: str) -> str:
         """Unique to one call. Only plain characters of the stream's name go into a path."""
@@ -84,6 +89,8 @@ class BatchOptions:
 
 
 class FileSink(Sink):
+    """Writes one output stream's rows to numbered files, and calls `announce` as each is closed."""
+
     def __init__(
         self, options: BatchOptions, stream: str, schema: JsonSchema, announce: Callable[[list[str]], None]
     ) -> None:
@@ -96,7 +103,10 @@ class FileSink(Sink):
         self._writer: Any = None
 
     @override
-    def encode(self, batch: pa.RecordBatch) -> Iterable[pa.StringArray | pa.RecordBatch]:
+    def encode(self, batch: pa.RecordBatch, version: int | None) -> Iterable[pa.StringArray | pa.RecordBatch]:
+        if version is not None:
+            others = [name for name in batch.schema.names if name != _VERSION]
+            batch = arrays.with_columns(batch.select(others), {_VERSION: version})
         if self._options.format == "jsonl":
             return encoder.encode_lines(batch).parts()
         names = batch.schema.names
@@ -159,6 +169,10 @@ class FileSink(Sink):
 
     def _open(self, first: pa.StringArray | pa.RecordBatch) -> None:
         self._files_made += 1
+        if not self._options.root:
+            Path(self._options.folder[1]).mkdir(
+                mode=0o700, exist_ok=True
+            )  # others share the temporary folder
         if self._is_local:
             Path(self._path).parent.mkdir(parents=True, exist_ok=True)
         self._file = file = self._filesystem.open(self._path, "wb")

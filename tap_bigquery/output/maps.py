@@ -1,165 +1,248 @@
 """Stream maps and flattening on Arrow batches.
 
-The SDK decides names and schemas, and evaluates expressions. Dropping, renaming and flattening stay
+The SDK names flattened columns and evaluates expressions. Dropping, renaming and flattening stay
 columnar, and an expression sees only the columns that it names.
 """
 
-import ast
-import copy
-import datetime as dt
-import fnmatch
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+import numpy as np
 import pyarrow as pa
-from singer_sdk.exceptions import MapExpressionError, StreamMapConfigError
-from singer_sdk.mapper import PluginMapper, RemoveRecordTransform, StreamMap
+from singer_sdk.mapper import CustomStreamMap, SameRecordTransform
 
 from tap_bigquery import arrays
 from tap_bigquery.errors import TapError
-from tap_bigquery.output import spelling
+from tap_bigquery.events import DELETED_AT, ROW_ID
+from tap_bigquery.output import map_types, spelling
 from tap_bigquery.output.encoding import encoder
-from tap_bigquery.output.schema import JsonSchema
-from tap_bigquery.sdk.private import flatten_key
+from tap_bigquery.output.expressions import Expression
+from tap_bigquery.output.map_rules import RuleReader, Rules
+from tap_bigquery.output.map_settings import FILTER, KEYS, MapSettings
+from tap_bigquery.output.schema import JsonSchema, types_of
 
-_REMOVED = (None, "__NULL__")
-_WHOLE_RECORD = {"_", "record"}
-_NOT_COLUMNS = {*_WHOLE_RECORD, "config", "fake", "__stream_name__", "__original_stream_name__"}
-_to_json = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
-
-
-def map_config(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The config for the SDK's mapper, with each map's removals last.
-
-    The SDK types a renamed column as a string if the old name was removed first.
-    """
-    maps = copy.deepcopy(config.get("stream_maps") or {})
-    for name, rules in maps.items():
-        if isinstance(rules, dict):
-            maps[name] = dict(sorted(rules.items(), key=lambda rule: rule[1] in _REMOVED))
-    return {**config, "stream_maps": maps}
+Row = dict[str, Any]
 
 
 def projections(
-    mapper: PluginMapper, stream: str, schema: JsonSchema, key_properties: list[str]
+    settings: MapSettings, stream: str, schema: JsonSchema, keys: list[str], *, has_deletes: bool
 ) -> list["Projection"]:
     """One for each output stream that `stream` feeds."""
-    try:
-        mapper.register_raw_stream_schema(stream, schema, key_properties)
-    except (MapExpressionError, StreamMapConfigError, ValueError) as error:
-        raise TapError(f"stream_maps or flattening cannot be applied: {error}") from error
-    # The SDK's maps do not keep their rules, so pair them up in the order that it made them.
-    rules: list[Any] = [{}]
-    for pattern, definition in mapper.stream_maps_dict.items():
-        copied_from = definition.get("__source__") if isinstance(definition, dict) else None
-        if stream == (source := copied_from or pattern) or fnmatch.fnmatch(stream, source):
-            rules = [*rules, definition] if copied_from else [definition, *rules[1:]]
+    outputs = settings.outputs(stream)
+    all_rules = RuleReader(settings, schema["properties"], keys).read(outputs)
     return [
-        Projection(stream_map, definition, list(schema["properties"]))
-        for stream_map, definition in zip(mapper.stream_maps[stream], rules, strict=True)
-        if not isinstance(stream_map, RemoveRecordTransform)
+        Projection(settings, (stream, output.alias), rules, schema, keys, has_deletes=has_deletes)
+        for output, rules in zip(outputs, all_rules, strict=True)
     ]
 
 
 class Projection:
-    def __init__(self, stream_map: StreamMap, rules: dict[str, Any], columns: list[str]) -> None:
-        self.stream_map = stream_map
-        self._properties: dict[str, JsonSchema] = stream_map.transformed_schema["properties"]
-        keys = list(stream_map.transformed_key_properties or [])
-        kept = keys if "__else__" in rules else columns
-        self._copied = {name: name for name in kept if name not in rules}
-        self.has_expressions = "__filter__" in rules
-        named = set(keys) | _names_in(rules.get("__filter__", ""))
-        for name, expression in rules.items():
-            if name in ("__alias__", "__else__", "__filter__", "__key_properties__", "__source__"):
-                continue
-            if expression in _REMOVED:
-                continue
-            named |= {name} | _names_in(expression)
-            source = name if expression == "self" else expression
-            if source.isidentifier() and source in columns and source not in _NOT_COLUMNS:
-                self._copied[name] = source
-            else:
-                self.has_expressions = True
-        self._inputs = columns if named & _WHOLE_RECORD else [name for name in columns if name in named]
-        # The columns behind the announced keys, which a map may rename or compute.
-        behind_keys = set(keys).union(*(_names_in(rules.get(key) or "") for key in keys))
-        self.key_sources = [name for name in columns if name in behind_keys]
-        self.keeps_rows_whole = not (
-            self.has_expressions or stream_map.flattening_enabled or self._copied != {c: c for c in columns}
+    """Makes one output stream's rows of a stream's rows. `stream_map` has its name, schema and key.
+
+    With `has_deletes`, a row that has `_sdc_deleted_at` comes out with that, its key, and nothing else.
+    """
+
+    def __init__(  # noqa: PLR0913
+        self,
+        settings: MapSettings,
+        stream_and_alias: tuple[str, str],
+        rules: Rules,
+        schema: JsonSchema,
+        keys: list[str],
+        *,
+        has_deletes: bool,
+    ) -> None:
+        self._settings, self._rules, self._has_deletes = settings, rules, has_deletes
+        self._stream, self.alias = stream_and_alias
+        self._keys = keys if rules.keys is None else rules.keys
+        columns: dict[str, JsonSchema] = schema["properties"]
+        kept = [*self._keys, *[DELETED_AT] * has_deletes] if rules.drops_rest else columns
+        self._copied = {name: name for name in columns if name in kept and name not in rules.columns}
+        self._copied |= {name: rule.copy_of for name, rule in rules.columns.items() if rule and rule.copy_of}
+        self._computed = {name: rule for name, rule in rules.columns.items() if rule and not rule.copy_of}
+        self._properties = {
+            name: columns[self._copied[name]]
+            if name in self._copied
+            else map_types.schema_of(self._computed[name], name, columns)
+            for name in ([*rules.columns, *kept] if rules.drops_rest else [*columns, *rules.columns])
+            if name in self._copied or name in self._computed
+        }
+        self.stream_map = self._announcement(schema)
+        sources = set().union(*(self._sources(key, columns) for key in self._keys))
+        self.key_sources = [name for name in columns if name in sources]
+        """The columns behind the announced key, which a map may rename or compute."""
+        if has_deletes:
+            self._check_deletes_can_follow(keys)
+        self.has_expressions = bool(self._computed or rules.filters)
+        self.keeps_rows_whole = self._copied == {name: name for name in columns} and not (
+            self.has_expressions or has_deletes or self.stream_map.flattening_enabled
         )
+        self._evaluator = self._new_evaluator(self._computed)
+        self._key_evaluator = self._new_evaluator(
+            {name: rule for name, rule in self._computed.items() if has_deletes and name in self._keys}
+        )
+
+    @property
+    def description(self) -> list[Any]:
+        """All that decides what it makes of a row."""
+        rules, uses = self._rules, {name for rule in self._expressions for name in rule.uses}
+        return [
+            *(self.alias, self._keys, rules.drops_rest, [rule.text for rule in rules.filters]),
+            {name: rules.text(name) for name in rules.columns},
+            self._settings.constants_digest if uses & {"config", "fake"} else None,
+            vars(self._settings.flattening) if self.stream_map.flattening_enabled else None,
+        ]
 
     def apply(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if self.keeps_rows_whole:
             return batch
-        computed: list[dict[str, Any]] = []
+        has_deletes = self._has_deletes and batch.column(DELETED_AT).null_count < batch.num_rows
+        deleted = arrays.nulls_of(batch.column(DELETED_AT)) if has_deletes else None
+        is_delete = np.full(batch.num_rows, has_deletes) if deleted is None else ~np.asarray(deleted)
+        rows: list[Row] = []
         if self.has_expressions:
-            results = self._evaluate(batch)
-            computed = [result for result in results if result is not None]
-            if len(computed) < len(results):
+            results = self._evaluate(batch, is_delete.tolist())
+            rows = [result for result in results if result is not None]
+            if len(rows) < len(results):
                 batch = batch.filter(pa.array([result is not None for result in results]))
-        columns = {
-            flat_name: column
-            for name, source in self._copied.items()
-            for flat_name, column in self._flatten(name, batch.column(source), [])
-        }
-        return pa.record_batch(
-            {
-                name: columns[name] if name in columns else _json_column([row.get(name) for row in computed])
-                for name in self._properties
-            }
+        erase = pa.array(np.arange(batch.num_rows), mask=is_delete) if has_deletes else None
+        columns: list[pa.Array] = []
+        for name, schema in self._properties.items():
+            if name in self._computed:
+                columns += self._flatten_values(self._fitted(name, rows), schema, 0)
+            else:
+                column = batch.column(self._copied[name])
+                survives = erase is None or name in (*self._keys, DELETED_AT)
+                columns += self._flatten(column if survives else column.take(erase), 0)
+        return pa.record_batch(columns, self._flat_names)
+
+    def _announcement(self, schema: JsonSchema) -> SameRecordTransform:
+        schema = schema | {"properties": self._properties}
+        if "required" in schema:
+            schema["required"] = [name for name in schema["required"] if self._copied.get(name) == name]
+        if not self._properties:
+            raise TapError(
+                f"stream_maps leaves '{self.alias}' no column. To send nothing, map the stream to null."
+            )
+        try:
+            stream_map = SameRecordTransform(self.alias, schema, self._keys, self._settings.flattening)
+        except ValueError as error:
+            raise TapError(f"Flattening cannot be applied: {error}. Rename one with a stream map.") from error
+        self._flat_names = list(stream_map.transformed_schema["properties"])
+        if absent := [key for key in self._keys if key not in self._flat_names]:
+            raise TapError(
+                f"The key of '{self.alias}' has '{absent[0]}', which its stream map or flattening does not send. "
+                f"Keep that column, or give another key with {KEYS}."
+            )
+        return stream_map
+
+    def _sources(self, name: str, columns: dict[str, JsonSchema]) -> set[str]:
+        if rule := self._computed.get(name):
+            return set(columns) if rule.reads_record else rule.reads
+        return {self._copied[name]} if name in self._copied else set()
+
+    def _check_deletes_can_follow(self, identity: list[str]) -> None:
+        """A delete holds only the row's identity, and must find the row in the destination by that."""
+        if self._rules.filters:
+            raise TapError(
+                f"LOG_BASED cannot apply the {FILTER} of '{self.alias}': a row that stopped passing it would stay "
+                "in the destination. Filter with stream_options.custom_where_clauses."
+            )
+        if changed := [name for name in (DELETED_AT, ROW_ID) if self._rules.changes(name)]:
+            raise TapError(f"LOG_BASED needs '{changed[0]}' as it is. Remove the stream map's rule for it.")
+        uses = {name for key in self._keys if key in self._computed for name in self._computed[key].uses}
+        if set(self.key_sources) != set(identity) or uses & {"fake", "rand", "randint"}:
+            raise TapError(
+                f"Under LOG_BASED the key of '{self.alias}' must be made of {', '.join(identity)} and nothing else, "
+                "or a delete would miss its row. Set the stream's key with stream_options.primary_keys."
+            )
+
+    @property
+    def _expressions(self) -> list[Expression]:
+        return [*self._computed.values(), *self._rules.filters]
+
+    def _new_evaluator(self, computed: dict[str, Expression]) -> CustomStreamMap | None:
+        rules = {name: rule.text for name, rule in computed.items()}
+        if self._rules.filters:
+            rules[FILTER] = " and ".join(f"({rule.text})" for rule in self._rules.filters)
+        if not rules:
+            return None
+        constants, faker = self._settings.constants, self._settings.faker
+        return CustomStreamMap(
+            self.alias, constants, faker, {"properties": {}}, [], rules, None, stream_name=self._stream
         )
 
-    def _evaluate(self, batch: pa.RecordBatch) -> list[dict[str, Any] | None]:
+    def _evaluate(self, batch: pa.RecordBatch, is_delete: list[bool]) -> list[Row | None]:
+        whole_record = any(rule.reads_record for rule in self._expressions)
+        read = {name for rule in self._expressions for name in rule.reads}
         inputs = {
-            name: arrays.map_leaves(batch.column(name), spelling.temporal_as_text) for name in self._inputs
+            name: _python_values(batch.column(name))
+            for name in batch.schema.names
+            if whole_record or name in read
         }
-        whole_record = len(inputs) == batch.num_columns
         if not whole_record:
-            # The SDK takes an empty result for a filtered row, and the columns left out would have filled it.
-            inputs[""] = pa.nulls(batch.num_rows)
-        values = [_python_values(column) for column in inputs.values()]
-        transform = self.stream_map.transform
+            inputs[""] = [None] * batch.num_rows  # the SDK takes an empty row for a filtered one
+        rows = (dict(zip(inputs, values, strict=True)) for values in zip(*inputs.values(), strict=True))
+        transform = self._evaluator.transform  # type: ignore[union-attr]
         try:
-            return [transform(dict(zip(inputs, row, strict=True))) for row in zip(*values, strict=True)]
+            return [
+                self._key_of(row) if gone else transform(row)
+                for row, gone in zip(rows, is_delete, strict=True)
+            ]
         except Exception as error:  # noqa: BLE001
             # The error's own text can quote the very value that the map is there to mask.
-            cause = error if isinstance(error, MapExpressionError) else f"it raised {type(error).__name__}."
+            cause = type(error.__cause__ or error).__name__
             raise TapError(
-                f"The stream map for '{self.stream_map.stream_alias}' failed on a row: {cause} "
-                "Check that its columns are selected and that it allows for NULL, "
-                "as in `md5(email) if email else None`."
+                f"The stream map for '{self.alias}' failed on a row: it raised {cause}. "
+                "Check that it allows for NULL, as in `md5(email) if email else None`."
             ) from None
 
-    def _flatten(self, name: str, column: pa.Array, parents: list[str]) -> Iterator[tuple[str, pa.Array]]:
-        options = self.stream_map.flattening_options
-        if not (options and self.stream_map.flattening_enabled):
-            yield name, column
-        elif pa.types.is_struct(column.type) and len(parents) < options.max_level:
-            for child_name, child in zip(column.type.names, column.flatten(), strict=True):
-                yield from self._flatten(child_name, child, [*parents, name])
+    def _key_of(self, row: Row) -> Row:
+        computed = (self._key_evaluator.transform(row) or {}) if self._key_evaluator else {}
+        return {key: computed.get(key) for key in self._keys}
+
+    def _fitted(self, name: str, rows: list[Row]) -> list[Any]:
+        schema = self._properties[name]
+        try:
+            return [map_types.fitted(row.get(name), schema) for row in rows]
+        except map_types.MisfitError as error:
+            raise TapError(
+                f"The stream map for '{self.alias}' gave '{name}' a value that is not the {error} that is announced. "
+                "Wrap its expression in str(), int(), float() or bool()."
+            ) from None
+
+    def _opens(self, depth: int) -> bool:
+        return self.stream_map.flattening_enabled and depth < self._settings.flattening.max_level
+
+    def _flatten(self, column: pa.Array, depth: int) -> Iterator[pa.Array]:
+        """In the order of the flattened schema."""
+        if pa.types.is_struct(column.type) and self._opens(depth):
+            for child in column.flatten():
+                yield from self._flatten(child, depth + 1)
+        elif not self.stream_map.flattening_enabled:
+            yield column
+        elif isinstance(column.type, pa.JsonType):
+            yield spelling.json_as_text(column)
         else:
-            flat_name = flatten_key(name, parents, options.separator, max_key_length=options.max_key_length)
-            if isinstance(column.type, pa.JsonType):
-                column = spelling.json_as_text(column)
-            yield flat_name, encoder.encode_values(column) if pa.types.is_nested(column.type) else column
+            yield encoder.encode_values(column) if pa.types.is_nested(column.type) else column
 
-
-def _names_in(expression: str) -> set[str]:
-    return {node.id for node in ast.walk(ast.parse(expression)) if isinstance(node, ast.Name)}
+    def _flatten_values(self, values: list[Any], schema: JsonSchema, depth: int) -> Iterator[pa.Array]:
+        if "object" in types_of(schema) and "properties" in schema and self._opens(depth):
+            for name, child in schema["properties"].items():
+                yield from self._flatten_values(
+                    [(value or {}).get(name) for value in values], child, depth + 1
+                )
+            return
+        texts = pa.array(
+            [None if value is None else map_types.to_json(value) for value in values], pa.string()
+        )
+        column = pa.ExtensionArray.from_storage(pa.json_(), texts)
+        becomes_text = self.stream_map.flattening_enabled and {"object", "array"} & set(types_of(schema))
+        yield spelling.json_as_text(column) if becomes_text else column
 
 
 def _python_values(column: pa.Array) -> list[Any]:
     if isinstance(column.type, pa.JsonType):
         return [text and msgspec.json.decode(text) for text in column.storage.to_pylist()]
-    return column.to_pylist()
-
-
-def _json_column(values: list[Any]) -> pa.Array:
-    """An expression may give any type, and another on the next row."""
-    texts = [
-        None if value is None else _to_json(value.isoformat() if isinstance(value, dt.datetime) else value)
-        for value in values
-    ]
-    return pa.ExtensionArray.from_storage(pa.json_(), pa.array(texts, pa.string()))
+    return arrays.map_leaves(column, spelling.temporal_as_text).to_pylist()

@@ -21,6 +21,11 @@ _ENCODERS = min(3, max(1, (os.cpu_count() or 1) - 1))
 
 
 class Pipeline:
+    """A stream's way out. Each call takes effect after all earlier ones, or not at all."""
+
+    version: int | None = None
+    """Of the rows that are put from now on."""
+
     def __init__(
         self,
         outputs: list[tuple[Projection, Sink]],
@@ -57,7 +62,7 @@ class Pipeline:
                 sink.discard()
 
     def put(self, batch: pa.RecordBatch) -> None:
-        encoding = self._encoders.submit(self._encode, batch)
+        encoding = self._encoders.submit(self._encode, batch, self.version)
 
         def write() -> None:
             for sink, parts in zip(self._sinks, encoding.result(), strict=True):
@@ -82,9 +87,9 @@ class Pipeline:
         while self._in_flight and (len(self._in_flight) > leaving or self._in_flight[0].done()):
             self._in_flight.popleft().result()
 
-    def _encode(self, batch: pa.RecordBatch) -> list[Any]:
+    def _encode(self, batch: pa.RecordBatch, version: int | None) -> list[Any]:
         spelled = pa.record_batch([self._speller(column) for column in batch.columns], batch.schema.names)
-        return [sink.encode(projection.apply(spelled)) for projection, sink in self._outputs]
+        return [sink.encode(projection.apply(spelled), version) for projection, sink in self._outputs]
 
     def _run(self, step: Callable[[], None]) -> None:
         if self._stopped:

@@ -42,6 +42,11 @@ def types_of(schema: JsonSchema) -> list[str]:
     return [declared] if isinstance(declared, str) else list(declared)
 
 
+def innermost(schema: JsonSchema) -> JsonSchema:
+    """Looking through arrays."""
+    return innermost(schema["items"]) if "items" in schema else schema
+
+
 def _scalar_schema(data_type: pa.DataType) -> JsonSchema:
     schemas: list[tuple[Any, JsonSchema]] = [
         (pa.types.is_string, {"type": "string"}),

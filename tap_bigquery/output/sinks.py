@@ -20,7 +20,7 @@ class Sink(abc.ABC):
     """How many of the accepted rows the target has been told of."""
 
     @abc.abstractmethod
-    def encode(self, batch: pa.RecordBatch) -> Iterable[Any]:
+    def encode(self, batch: pa.RecordBatch, version: int | None) -> Iterable[Any]:
         """Do the work that needs no order, and give the parts to write. Runs in several threads at once."""
 
     @abc.abstractmethod
@@ -34,16 +34,14 @@ class Sink(abc.ABC):
 
 
 class RecordSink(Sink):
-    def __init__(self, stream: str, version: int | None) -> None:
+    def __init__(self, stream: str) -> None:
         self._prefix = f'{{"type":"RECORD","stream":{json.dumps(stream)},"record":'
-        self._version = "" if version is None else f',"version":{version}'
 
     @override
-    def encode(self, batch: pa.RecordBatch) -> Iterable[pa.StringArray]:
+    def encode(self, batch: pa.RecordBatch, version: int | None) -> Iterable[pa.StringArray]:
+        versioned = "" if version is None else f',"version":{version}'
         now = dt.datetime.now(dt.UTC).isoformat(timespec="microseconds")
-        return encoder.encode_lines(
-            batch, self._prefix, f'{self._version},"time_extracted":"{now}"}}\n'
-        ).parts()
+        return encoder.encode_lines(batch, self._prefix, f'{versioned},"time_extracted":"{now}"}}\n').parts()
 
     @override
     def write(self, encoded: pa.StringArray) -> None:

@@ -51,8 +51,10 @@ class Speller:
 
 def temporal_as_text(array: pa.Array) -> pa.Array:
     """What a stream map's expression sees: the same text as the record."""
-    if not pa.types.is_temporal(array.type) or array.null_count == len(array):
+    if not pa.types.is_temporal(array.type):
         return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), pa.string())
     pieces = text.spread(scalars.temporal(array.drop_null()), array.is_valid().to_numpy(zero_copy_only=False))
     return arrays.with_nulls_of(array, text.join(pieces, len(array)))
 

@@ -22,14 +22,19 @@ class MessageWriter(SingerWriter):
 
 def write_lines(lines: bytes) -> None:
     signals.check()
+    write_even_if_stopping(lines)
+    signals.check()
+
+
+def write_even_if_stopping(lines: bytes) -> None:
+    """After a signal, this ends with the first whole line."""
     try:
         with signals.deferred():
             _write_until_signal(memoryview(lines).cast("B"))
     except BrokenPipeError:
-        raise OutputClosed from None
+        raise OutputClosed("Whatever read the tap's output has ended.") from None
     except OSError as error:
         raise RunError(f"Cannot write to standard output: {error.strerror}.") from error
-    signals.check()
 
 
 def _write_until_signal(lines: memoryview) -> None:

@@ -1,15 +1,17 @@
 """Catalog entries: writing them, and reading what a user or Meltano made of them."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
 from tap_bigquery.errors import TapError
+from tap_bigquery.output import names
+from tap_bigquery.sdk.entry_form import check_form
 
-FULL_TABLE, INCREMENTAL = "FULL_TABLE", "INCREMENTAL"
+FULL_TABLE, INCREMENTAL, LOG_BASED = "FULL_TABLE", "INCREMENTAL", "LOG_BASED"
 Path = tuple[str, ...]
 
 
@@ -19,12 +21,13 @@ def new_entry(  # noqa: PLR0913
     *,
     key_properties: Sequence[str] = (),
     replication_key: str | None = None,
+    method: str | None = None,
     stream_metadata: dict[str, Any] | None = None,
     automatic: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The key properties and the `automatic` columns cannot be deselected."""
     always = [["properties", column] for column in (*key_properties, *automatic)]
-    method = INCREMENTAL if replication_key else FULL_TABLE
+    method = method or (INCREMENTAL if replication_key else FULL_TABLE)
     root = {
         "inclusion": "available",
         "table-key-properties": list(key_properties),
@@ -43,7 +46,7 @@ def new_entry(  # noqa: PLR0913
         "stream": name,
         "key_properties": list(key_properties),
         "replication_method": method,
-        **({"replication_key": replication_key} if replication_key else {}),
+        **({"replication_key": replication_key} if replication_key and method == INCREMENTAL else {}),
         "schema": schema,
         "metadata": [*fields, {"breadcrumb": [], "metadata": root}],
     }
@@ -63,6 +66,7 @@ class _Item(msgspec.Struct, gc=False):
 
 
 class _Outline(msgspec.Struct, gc=False):
+    tap_stream_id: str
     metadata: list[_Item] = []
 
 
@@ -70,41 +74,49 @@ class _Catalog(msgspec.Struct):
     streams: list[msgspec.Raw]
 
 
-def without_unselected(content: bytes) -> bytes:
+def with_unselected_outlined(content: bytes) -> bytes:
     """Meltano passes every table's entry, and parsing thousands in full would take longer than a small sync."""
 
-    def is_wanted(stream: msgspec.Raw) -> bool:
-        roots = [
-            item.metadata
-            for item in msgspec.json.decode(stream, type=_Outline).metadata
-            if not item.breadcrumb
-        ]
-        return not roots or _resolve(msgspec.json.decode(roots[0], type=dict), inherited=False)
+    def shortened(stream: msgspec.Raw) -> Any:
+        outline = msgspec.json.decode(stream, type=_Outline)
+        roots = [item for item in outline.metadata if not item.breadcrumb]
+        if not roots or _resolve(msgspec.json.decode(roots[0].metadata, type=dict), inherited=False):
+            return stream
+        return _Outline(outline.tap_stream_id, roots)
 
     try:
         streams = msgspec.json.decode(content, type=_Catalog).streams
-        return msgspec.json.encode(_Catalog(list(filter(is_wanted, streams))))
+        return msgspec.json.encode(_Catalog(list(map(shortened, streams))))
     except (msgspec.DecodeError, TypeError, RecursionError):
         return content  # the full parse copes with it, or names the fault
 
 
-def selected_entries(catalog: dict[str, Any]) -> list["Entry"]:
-    if not isinstance(catalog.get("streams"), list):
-        raise TapError('The catalog has no "streams" list. Make one with --discover.')
-    entries = []
-    for raw in catalog["streams"]:
-        try:
-            entry = Entry(raw)
-            if entry.name and (not raw.get("metadata") or _resolve(entry.root, inherited=False)):
-                entry.check_metadata()
-                entries.append(entry)
-        except (KeyError, TypeError, AttributeError) as error:
-            name = raw.get("tap_stream_id", "a stream") if isinstance(raw, dict) else "a stream"
-            raise TapError(
-                f"The catalog's entry for {name} is malformed ({type(error).__name__}: {error}). "
-                "Make a new catalog with --discover."
-            ) from error
-    return entries
+@dataclass(frozen=True)
+class Catalog:
+    selected: list["Entry"]
+    names: Collection[str]
+    """Of every stream, selected or not."""
+
+    @classmethod
+    def read(cls, catalog: dict[str, Any]) -> Self:
+        if not isinstance(catalog.get("streams"), list):
+            raise TapError('The catalog has no "streams" list. Make one with --discover.')
+        selected = []
+        every: dict[str, None] = {}
+        for raw in catalog["streams"]:
+            try:
+                check_form(raw)
+                entry = Entry(raw)
+                every[entry.name] = None
+                if not raw.get("metadata") or _resolve(entry.root, inherited=False):
+                    entry.check_metadata()
+                    selected.append(entry)
+            except (msgspec.ValidationError, TypeError) as error:
+                name = raw.get("tap_stream_id", "a stream") if isinstance(raw, dict) else "a stream"
+                raise TapError(
+                    f"The catalog's entry for {name} is malformed: {error}. Make a new catalog with --discover."
+                ) from error
+        return cls(selected, every)
 
 
 @dataclass(frozen=True)
@@ -129,8 +141,30 @@ class Entry:
 
     @property
     def key_properties(self) -> list[str]:
-        top, root = self.raw.get("key_properties"), self.root
-        return list(top or root.get("table-key-properties") or root.get("view-key-properties") or [])
+        """Discovery writes the declared key in two places, and a user's choice may be in any one of four."""
+        root = self.root
+        # Only a user writes these. Meltano copies a `table-key-properties` rule to the top level.
+        for chosen in (root.get("key-properties"), self.raw.get("table_key_properties")):
+            if chosen is not None:
+                return list(chosen)
+        places = (
+            root.get("view-key-properties") or None,
+            root.get("table-key-properties"),
+            self.raw.get("key_properties"),
+        )
+        keys = [list(key) for key in places if key is not None]
+        return max(keys, key=lambda key: (not self._is_declared(key), len(key)), default=[])
+
+    @property
+    def has_declared_key(self) -> bool:
+        return self._is_declared(self.key_properties)
+
+    def _is_declared(self, key: list[str]) -> bool:
+        """Discovery marks the declared key's columns as automatic, and no others but replication keys."""
+        automatic = {
+            path[0] for path, said in self._fields.items() if path and said.get("inclusion") == "automatic"
+        }
+        return set(key) <= automatic <= {*key, *(self.root.get("valid-replication-keys") or [])}
 
     @property
     def replication_key(self) -> str | None:
@@ -162,12 +196,26 @@ class Entry:
     @functools.cached_property
     def _fields(self) -> dict[Path, dict[str, Any]]:
         fields: dict[Path, dict[str, Any]] = {}
+        other_case = []
         # Meltano adds breadcrumbs of its own with "items" in them. The shorter, discovered ones win.
         for item in sorted(self.raw.get("metadata") or [], key=lambda item: -len(item["breadcrumb"])):
             crumbs = iter(item["breadcrumb"])
-            path = tuple(next(crumbs, "") for crumb in crumbs if crumb == "properties")
-            fields[path] = fields.get(path, {}) | item["metadata"]
+            written = tuple(next(crumbs, "") for crumb in crumbs if crumb == "properties")
+            if (path := _as_in_schema(written, self.schema)) != written:
+                other_case.append((path, item["metadata"]))
+            else:
+                fields[path] = fields.get(path, {}) | item["metadata"]
+        for path, metadata in other_case:
+            fields[path] = fields.get(path, {}) | metadata
         return fields
+
+
+def _as_in_schema(path: Path, schema: dict[str, Any]) -> Path:
+    while "items" in schema:
+        schema = schema["items"]
+    properties = schema.get("properties", {})
+    name = names.find(path[0], properties) if path else None
+    return (name, *_as_in_schema(path[1:], properties[name])) if name else path
 
 
 def _resolve(metadata: dict[str, Any], *, inherited: bool) -> bool:

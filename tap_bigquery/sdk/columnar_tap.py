@@ -1,17 +1,13 @@
 """The Singer command around columnar streams: input, the order of work, failures and exit status."""
 
 import abc
-import contextlib
 import functools
 import gc
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Executor
+from collections.abc import Mapping, Sequence
 from typing import IO, TYPE_CHECKING, Any
 
 import click
-from singer_sdk.exceptions import ConfigValidationError, StreamMapConfigError
-from singer_sdk.mapper import PluginMapper
 from typing_extensions import override
 
 from tap_bigquery import errors, signals
@@ -20,18 +16,30 @@ from tap_bigquery.config import inputs
 from tap_bigquery.errors import RunError, TapError
 from tap_bigquery.output import stdout
 from tap_bigquery.sdk import catalog as catalogs
-from tap_bigquery.sdk.private import ConfigInput, TapHooks
+from tap_bigquery.sdk import report, stream_log
+from tap_bigquery.sdk.host import Host
+from tap_bigquery.sdk.private import ConfigInput
+from tap_bigquery.sdk.state import LAST_VERSION, understood
 
 if TYPE_CHECKING:
-    import fsspec
-
-    from tap_bigquery.output.batch_files import BatchOptions
     from tap_bigquery.sdk.columnar_stream import ColumnarStream
 
 _STREAMS_AHEAD = 12
+_EXAMPLE = """\b
+Example:
+  {tap} --config config.json --discover > catalog.json
+  # In catalog.json, set "selected": true in the metadata of each stream to send.
+  {tap} --config config.json --catalog catalog.json --state state.json \\
+    | target-postgres --config target.json > new-state.json
+"""
 
 
-class ColumnarTap(TapHooks):
+class ColumnarTap(Host):
+    """An SDK tap that gives its streams their turns, and lets the others go on when one fails.
+
+    A source gives `discover_entries` and `make_stream`.
+    """
+
     message_writer_class = stdout.MessageWriter
 
     def __init__(
@@ -43,19 +51,23 @@ class ColumnarTap(TapHooks):
         parse_env_config: bool = False,
         **_sdk_options: Any,
     ) -> None:
+        stream_log.install()
         self.append_builtin_config(self.config_jsonschema)
-        given = dict(config or {})
-        if parse_env_config:
-            given |= inputs.read_environment(
-                self.config_jsonschema, f"{self.name.upper().replace('-', '_')}_"
-            )
-        given = inputs.validated(self.normalize_config(given), self.config_jsonschema)
-        self.failures: dict[str, str] = {}
-        self._given_entries = None if catalog is None else catalogs.selected_entries(catalog)
-        self._pool: Executor | None = None
-        # The SDK would say that it skips the environment, which has been read above.
-        self.logger.addFilter(_is_not_about_the_environment)
-        super().__init__(config=given, state=_checked_state(state or {}), setup_mapper=False)
+        prefix = self._env_prefix() if parse_env_config else None
+        given = inputs.resolved(
+            config or {}, self.config_jsonschema, env_prefix=prefix, normalize=self.normalize_config
+        )
+        self._given_entries = None if catalog is None else catalogs.Catalog.read(catalog)
+        self._outcomes: dict[str, tuple[str, str | None]] = {}
+        state = understood(state or {})
+        super().__init__(config=given, state=state, setup_mapper=False)
+        self.state.update({key: state[key] for key in state.keys() & {LAST_VERSION}})  # type: ignore[typeddict-item]
+        # Above the last run's, even if this machine's clock is behind.
+        self.run_version = max(self.initialized_at, state.get(LAST_VERSION, 0) + 1)
+
+    @classmethod
+    def _env_prefix(cls) -> str:
+        return f"{cls.name.upper().replace('-', '_')}_"
 
     def normalize_config(self, config: dict[str, Any]) -> dict[str, Any]:
         return config
@@ -66,99 +78,83 @@ class ColumnarTap(TapHooks):
     @abc.abstractmethod
     def make_stream(self, entry: catalogs.Entry) -> "ColumnarStream": ...
 
-    @abc.abstractmethod
-    def open_gcs(self) -> "fsspec.AbstractFileSystem": ...
-
-    def stop_work(self) -> None:
-        """Cancel whatever still runs elsewhere on the tap's behalf."""
-
-    @functools.cached_property
-    def batch_options(self) -> "BatchOptions | None":
-        from tap_bigquery.output.batch_files import BatchOptions
-
-        return (
-            BatchOptions.from_config(self.config.get("batch_config") or {}, self.open_gcs)
-            if self.sends_batches
-            else None
-        )
-
-    @property
-    def sends_batches(self) -> bool:
-        return bool(self.config.get("batch_config"))
-
     @functools.cached_property
     @override
+    def entries(self) -> catalogs.Catalog:
+        if self._given_entries is not None:
+            return self._given_entries
+        discovered = [catalogs.Entry(raw) for raw in self.discover_entries()]
+        return catalogs.Catalog(discovered, dict.fromkeys(entry.name for entry in discovered))
+
+    @property
+    @override
     def catalog_dict(self) -> dict[str, Any]:
-        if self._given_entries is None:
-            return {"streams": self.discover_entries()}
-        return {"streams": [entry.raw for entry in self._given_entries]}
+        return {"streams": [entry.raw for entry in self.entries.selected]}
 
     @override
     def discover_streams(self) -> Sequence["ColumnarStream"]:
-        from tap_bigquery.output.maps import map_config
-
-        try:
-            self.mapper = PluginMapper(map_config(self.config), self.logger)
-        except (ConfigValidationError, StreamMapConfigError) as error:
-            raise TapError(
-                f"Invalid settings: {'; '.join(getattr(error, 'errors', [str(error)]))}."
-            ) from error
-        if self._given_entries == []:
+        if self._given_entries is not None and not self._given_entries.selected:
             self.logger.warning(
                 'The catalog selects no stream. Set "selected": true in a stream\'s metadata.'
             )
-        return [self.make_stream(catalogs.Entry(raw)) for raw in self.catalog_dict["streams"]]
+        self.versions.warn_of_shared_names()
+        return [self.make_stream(entry) for entry in self.entries.selected]
 
     @functools.cached_property
     def columnar_streams(self) -> list["ColumnarStream"]:
         return list(self.streams.values())  # type: ignore[arg-type]
 
-    @property
-    def is_syncing(self) -> bool:
-        return self._pool is not None
-
-    def start_streams_after(self, stream: "ColumnarStream") -> None:
-        position = self.columnar_streams.index(stream) + 1
-        for following in self.columnar_streams[position : position + _STREAMS_AHEAD]:
-            if self._pool is not None:
-                following.run_ahead(self._pool)
-
-    @contextlib.contextmanager
-    def failure_noted(self, stream: "ColumnarStream") -> Iterator[None]:
-        """Under `run`, let the other streams go on. A caller of the SDK's own methods gets the exception."""
-        try:
-            yield
-        except Exception as error:
-            if not self.is_syncing:
-                raise
-            self.failures[stream.name] = errors.describe(error)
-            self.logger.error("Stream '%s' failed: %s", stream.name, self.failures[stream.name])  # noqa: TRY400
-            if isinstance(error, RunError):
-                raise SystemExit(1) from error
-
     def run(self, *, test: bool = False) -> None:
         """Sync every selected stream that can be, then fail if any could not."""
         streams = self.columnar_streams
+        self._outcomes = {stream.name: ("skipped", None) for stream in streams}
         self.batch_options  # noqa: B018  # once, before threads race for it
         gc.freeze()  # what exists by now lives to the end
         gc.enable()
+        self.state_output.expect(len(streams))
+        if test:
+            for stream in streams:
+                stream.ABORT_AT_RECORD_COUNT = 1
+        else:
+            self.state_output.flush()
         with thread_pool(_STREAMS_AHEAD) as pool:
-            self._pool = pool
             try:
-                self.run_connection_test() if test else self.sync_all()
+                for position, stream in enumerate(streams, 1):
+                    for following in streams[position : position + _STREAMS_AHEAD]:
+                        following.run_ahead(pool)
+                    self._take_turn(stream)
             finally:
                 with signals.deferred():
                     pool.shutdown(wait=False, cancel_futures=True)
-                    self._pool = None
                     self.stop_work()
                     for stream in streams:
                         stream.abandon()
-        lines = [f"\n  {s.name}: {'FAILED after ' * (s.name in self.failures)}{s.summary()}" for s in streams]
+        self.state_output.flush()
+        self.versions.explain_waiting()
+        failed = [name for name, (status, _) in self._outcomes.items() if status == "failed"]
+        lines = [f"\n  {s.name}: {'FAILED after ' * (s.name in failed)}{s.summary()}" for s in streams]
         self.logger.info("Summary:%s", "".join(lines) or " no streams.")
-        if self.failures:
-            raise TapError(
-                f"{len(self.failures)} of {len(streams)} streams failed: {', '.join(self.failures)}."
-            )
+        if failed:
+            raise TapError(f"{len(failed)} of {len(streams)} streams failed: {', '.join(failed)}.")
+
+    def _take_turn(self, stream: "ColumnarStream") -> None:
+        self._outcomes[stream.name] = ("interrupted", None)
+        try:
+            stream.start()
+            stream.sync()
+        except Exception as error:
+            cause = errors.describe(error)
+            self._outcomes[stream.name] = ("failed", cause)
+            if isinstance(error, RunError):
+                self.state_output.flush()
+                raise RunError(f"Stream '{stream.name}' failed: {cause}") from error
+            self.logger.error("Stream '%s' failed: %s", stream.name, cause)  # noqa: TRY400
+        else:
+            self._outcomes[stream.name] = ("succeeded", None)
+
+    def _stream_reports(self) -> dict[str, Any]:
+        streams = self.columnar_streams if self._outcomes else []
+        return {stream.name: report.of_stream(stream, *self._outcomes[stream.name]) for stream in streams}
 
     @classmethod
     @override
@@ -179,25 +175,29 @@ class ColumnarTap(TapHooks):
                 cls.print_about(about_format)
                 return
             cls.print_version(print_fn=cls.logger.info)
-            config = config or ConfigInput()
-            inputs = (
-                {} if discover else {"catalog": _read(catalog, "catalog"), "state": _read(state, "state")}
+            config, tap = config or ConfigInput(), None
+            variables = (
+                inputs.read_environment(cls.config_jsonschema, cls._env_prefix()) if config.parse_env else {}
             )
-            tap = cls(config=config.config, parse_env_config=config.parse_env, **inputs)
-            if discover:
-                stdout.write_lines(f"{tap.catalog_json_text}\n".encode())
-            elif test == "schema":
-                tap.write_schemas()
-            else:
-                tap.run(test=bool(test), **options)
+            is_sync = not (discover or test or any(options.values()))
+            report_path = (config.config | variables).get("report_path") if is_sync else None
+            with report.written(report_path, lambda: tap._stream_reports() if tap else {}):
+                files = (
+                    {} if discover else {"catalog": _read(catalog, "catalog"), "state": _read(state, "state")}
+                )
+                tap = cls(config=config.config, parse_env_config=config.parse_env, **files)
+                if discover:
+                    stdout.write_lines(f"{tap.catalog_json_text}\n".encode())
+                elif test == "schema":
+                    tap.write_schemas()
+                else:
+                    tap.run(test=bool(test), **options)
 
     @classmethod
     @override
     def cb_config(cls, ctx: click.Context, param: click.Option, value: tuple[str, ...]) -> ConfigInput:
         with errors.exit_on_failure():
-            return ConfigInput(
-                inputs.read_config_files(path for path in value if path != "ENV"), "ENV" in value
-            )
+            return ConfigInput(inputs.read_config_files(value), "ENV" in value)
 
     @classmethod
     @override
@@ -214,11 +214,8 @@ class ColumnarTap(TapHooks):
                 help="Check access to each stream and send at most one record. --test=schema sends only SCHEMA.",
             ),
         ]
+        command.epilog = _EXAMPLE.format(tap=cls.name)
         return command
-
-
-def _is_not_about_the_environment(record: logging.LogRecord) -> bool:
-    return "env var settings" not in str(record.msg)
 
 
 def _read(file: IO[str] | None, what: str) -> dict[str, Any] | None:
@@ -232,14 +229,5 @@ def _read(file: IO[str] | None, what: str) -> dict[str, Any] | None:
         )
         return None
     if what == "catalog":
-        content = catalogs.without_unselected(content)
+        content = catalogs.with_unselected_outlined(content)
     return inputs.parse_json_object(content, f"The {what} file {file.name}")
-
-
-def _checked_state(state: dict[str, Any]) -> dict[str, Any]:
-    """People also save the whole STATE message, or what `meltano state get` prints."""
-    value = state.get("value") if state.get("type") == "STATE" else state.get("singer_state", state)
-    bookmarks = (value.get("bookmarks") or {}) if isinstance(value, dict) else None
-    if not isinstance(bookmarks, dict) or not all(isinstance(saved, dict) for saved in bookmarks.values()):
-        raise TapError('The state must look like {"bookmarks": {"<stream>": {...}}}.')
-    return {"bookmarks": bookmarks}

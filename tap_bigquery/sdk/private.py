@@ -8,14 +8,13 @@ from typing import Any
 
 from singer_sdk import Stream, Tap
 from singer_sdk.helpers._batch import BaseBatchFileEncoding, SDKBatchMessage
-from singer_sdk.helpers._flattening import flatten_key
 from singer_sdk.plugin_base import _ConfigInput as ConfigInput
 from singer_sdk.singerlib import CatalogEntry, Message
 from typing_extensions import override
 
 from tap_bigquery import signals
 
-__all__ = ["ConfigInput", "StreamHooks", "TapHooks", "batch_message", "flatten_key"]
+__all__ = ["ConfigInput", "StreamHooks", "TapHooks", "batch_message"]
 
 
 def batch_message(stream: str, encoding: dict[str, str], manifest: list[str], version: int | None) -> Message:
@@ -35,11 +34,6 @@ class StreamHooks(Stream):
     @abc.abstractmethod
     def send_rows(self) -> None:
         """Takes the place of the SDK's record loop. SCHEMA has been written."""
-
-    @property
-    def version(self) -> int | None:
-        """What ACTIVATE_VERSION announced, if it was sent."""
-        return self._stream_version
 
     @override
     def _sync_records(self, context: Any = None, *, write_messages: bool = True) -> Generator[Any]:
