@@ -5,14 +5,15 @@ import datetime as dt
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from tap_bigquery.bigquery import failures, listing, shard_tables
+from tap_bigquery.bigquery.clients import Google
+from tap_bigquery.bigquery.reader import Reader
 from tap_bigquery.bigquery.relation import Relation
-from tap_bigquery.config.settings import parse_start_date
-from tap_bigquery.connector import BigQueryConnector
+from tap_bigquery.config.settings import Settings, parse_start_date
 from tap_bigquery.errors import TapError
 from tap_bigquery.output.schema import object_schema
 from tap_bigquery.replication.shard_bookmark import SHARD_DATE, ShardBookmark, parse_day
@@ -25,17 +26,35 @@ SHARDS, QUERY = "shards", "query"
 # Google calls the first two unique, but a visit that crosses midnight repeats them.
 _GA360_KEY = ("fullVisitorId", "visitId", "visitStartTime")
 
-Entry = dict[str, Any]
+RawEntry = dict[str, Any]
+
+
+class Connector(Protocol):
+    """What discovery asks of the tap's connector."""
+
+    settings: Settings
+    google: Google
+
+    @property
+    def config(self) -> Mapping[str, Any]: ...
+    def reader(self, stream: str) -> Reader: ...
+    def reflect(self, dataset: str, table: str) -> Relation: ...
+    def reflect_shards(self, dataset: str, tables: Mapping[dt.date, str]) -> dict[dt.date, Relation]: ...
+    def is_wanted(self, table: str) -> bool: ...
+    def wanted_shards(self, base: str, tables: Mapping[dt.date, str]) -> dict[dt.date, str]: ...
+    def choose_replication_key(self, stream: str, relation: Relation) -> str | None: ...
 
 
 class Discovery:
-    def __init__(self, connector: BigQueryConnector, bookmarks: Mapping[str, Any]) -> None:
+    """Lists what the settings select, and makes a catalog entry of each thing that can be read."""
+
+    def __init__(self, connector: Connector, bookmarks: Mapping[str, Any]) -> None:
         """With `bookmarks`, the catalog is for one sync, which needs no shard that it will not read."""
         self._connector, self._settings, self._bookmarks = connector, connector.settings, bookmarks
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[RawEntry]:
         tables: list[tuple[str, str]] = []
-        entries: list[Entry | None] = []
+        entries: list[RawEntry | None] = []
         names = set()
         for dataset, listed in self._tables_by_dataset().items():
             groups = self._shard_groups(dataset, listed)
@@ -97,7 +116,7 @@ class Discovery:
             del groups[base]
         return groups
 
-    def _table_entry(self, dataset: str, table: str) -> Entry | None:
+    def _table_entry(self, dataset: str, table: str) -> RawEntry | None:
         name = f"{dataset}-{table}"
         relation = _unless_unreadable(name, lambda: self._connector.reflect(dataset, table))
         if relation is None:
@@ -109,7 +128,7 @@ class Discovery:
         entry = self._entry(name, relation, key, relation.primary_keys, {"schema-name": dataset})
         return entry | {"table_name": table, "is_view": relation.kind in ("VIEW", "MATERIALIZED_VIEW")}
 
-    def _shards_entry(self, dataset: str, base: str, tables: Mapping[dt.date, str]) -> Entry | None:
+    def _shards_entry(self, dataset: str, base: str, tables: Mapping[dt.date, str]) -> RawEntry | None:
         name = f"{dataset}-{base}"
         if not (tables := self._connector.wanted_shards(base, tables)):
             return None
@@ -142,7 +161,7 @@ class Discovery:
         )
         return entry | {"table_name": base, "is_view": False}
 
-    def _query_entry(self, query: Mapping[str, Any]) -> Entry:
+    def _query_entry(self, query: Mapping[str, Any]) -> RawEntry:
         from tap_bigquery.bigquery.custom_query import describe_query
 
         name, key, keys = query["name"], query.get("replication_key"), query.get("primary_keys") or ()
@@ -164,7 +183,7 @@ class Discovery:
         metadata: dict[str, Any],
         *,
         automatic: Sequence[str] = (),
-    ) -> Entry:
+    ) -> RawEntry:
         schema = object_schema(
             relation.fields, decimals_as_text=bool(self._connector.config.get("use_singer_decimal"))
         )

@@ -1,18 +1,23 @@
 """The clients for one run, all on one identity."""
 
+import dataclasses
+import datetime as dt
+import email.utils
 import functools
 import logging
 import os
 import re
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import requests
+from google.api_core import exceptions
 from google.auth.credentials import AnonymousCredentials, Credentials
 from google.auth.transport.requests import AuthorizedSession, Request
 from google.cloud import bigquery
 
-from tap_bigquery.bigquery import auth, failures
+from tap_bigquery.bigquery import auth, failures, retries
 from tap_bigquery.bigquery.endpoints import Endpoint, with_timeouts
 from tap_bigquery.bigquery.relation import Relation
 from tap_bigquery.config.settings import Settings
@@ -23,12 +28,16 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 class Google:
+    """Holds the identity, the endpoints and the retry policy that every request of a run shares."""
+
     def __init__(self, settings: Settings, *, uses_gcs: bool = False, uses_bigquery: bool = True) -> None:
         """Signs in at once, so that a faulty identity fails before anything is written."""
         self.settings = settings
-        self.retry = failures.retry_for(settings.retry_seconds)
+        self.retry = retries.Retry(settings.retry_seconds)
         self.api = Endpoint.parse("api_endpoint", settings.api_endpoint or "https://bigquery.googleapis.com")
         self.gcs = Endpoint.parse("gcs_endpoint", settings.gcs_endpoint or "https://storage.googleapis.com")
         # Google's own Storage Read API does not know the tables of a custom endpoint.
@@ -54,8 +63,8 @@ class Google:
             with failures.explained():
                 self.retry(self._credentials.refresh)(self._token_request)
         # The metadata server tells an account's email only with its first token.
-        email = getattr(self._credentials, "service_account_email", None)
-        logger.info("Using %s.", f"{identity} ({email})" if email else identity)
+        account = getattr(self._credentials, "service_account_email", None)
+        logger.info("Using %s.", f"{identity} ({account})" if account else identity)
 
     def credentials_for(self, endpoint: Endpoint) -> Credentials | None:
         if not self._is_configured:
@@ -120,5 +129,37 @@ class Google:
         # The client puts names into its URLs as they are, and BigQuery allows none of these in one.
         if re.search(r"[/?#%\\]", table.dataset_id + table.table_id):
             raise TapError(f"'{table.dataset_id}.{table.table_id}' is not the name of a BigQuery table.")
+        return self.get(table.path, {}, _described)
+
+    def get(self, path: str, parameters: dict[str, Any], decode: Callable[[requests.Response], T]) -> T:
+        """A GET of BigQuery's REST API. It is made again if `decode` finds the reply incomplete."""
+
+        def fetch() -> T:
+            # Google compresses a reply only for a client whose name says that it may.
+            response = self.http.get(
+                f"{self.api.url}/bigquery/v2{path}",
+                params={"prettyPrint": "false", **parameters},
+                headers={"User-Agent": "tap-bigquery (gzip)"},
+            )
+            if not response.ok:
+                raise exceptions.from_http_response(response)
+            return decode(response)
+
         with failures.explained():
-            return Relation.from_table(self.client.get_table(table, retry=self.retry))
+            return self.retry(fetch)()
+
+
+def _described(response: requests.Response) -> Relation:
+    if "tableReference" not in (resource := response.json()):
+        raise failures.PartialReplyError("BigQuery's reply describes no table")
+    relation = Relation.from_table(bigquery.Table.from_api_repr(resource))
+    return dataclasses.replace(relation, described_at=_asked_at(response))
+
+
+def _asked_at(response: requests.Response) -> dt.datetime | None:
+    """By the server's clock, an instant no later than the request."""
+    try:
+        answered_at = email.utils.parsedate_to_datetime(response.headers.get("Date", ""))
+    except ValueError:
+        return None
+    return answered_at.replace(tzinfo=answered_at.tzinfo or dt.UTC) - response.elapsed

@@ -13,11 +13,12 @@ import pyarrow.parquet as pq
 
 from tap_bigquery import arrays, signals
 from tap_bigquery.bigquery import sql
+from tap_bigquery.bigquery.completeness import Batches, counted, require
 from tap_bigquery.bigquery.conform import conform
-from tap_bigquery.bigquery.reader import Batches, Reader, Result, counted
+from tap_bigquery.bigquery.reader import Reader, Result, statistics
 from tap_bigquery.bigquery.relation import Relation
 from tap_bigquery.bigquery.types import bigquery_type
-from tap_bigquery.concurrency import read_ahead
+from tap_bigquery.concurrency import read_ahead, thread_pool
 from tap_bigquery.errors import TapError, trying_to
 from tap_bigquery.events import FinishedFiles
 
@@ -44,6 +45,8 @@ FINAL_REWRITES = REWRITES | {
     "FLOAT64": "IF(IS_INF({0}) OR IS_NAN({0}), NULL, {0})",
 }
 _READ_BUFFER_BYTES = 1 << 20
+_FOOTERS_AT_ONCE = 8
+_IF_FILES_ARE_GONE = "Check that no lifecycle rule or other job removes the exported files, and run again."
 
 
 def can_be_final(fields: Iterable[pa.Field], *, nested: bool = False) -> bool:
@@ -99,9 +102,7 @@ class Export:
 
             def files() -> Generator[FinishedFiles]:
                 # BigQuery leaves empty files, which not every target takes.
-                with self._explained("read"):
-                    rows = {path: self._rows_in(path) for path in exported.paths}
-                _require_equal("rows", exported.rows, sum(rows.values()))
+                rows = self._rows_by_file(exported)
                 filled = [path for path in exported.paths if rows[path]]
                 self._kept.update(filled)
                 yield FinishedFiles([f"gs://{path}" for path in filled], sum(rows.values()))
@@ -114,16 +115,32 @@ class Export:
             lambda job_id: export_statement(select, f"{self._folder}/{job_id}-*.parquet", compression),
             relation,
         )
-        # The client has no accessor for these, and the API calls them experimental.
-        statistics = job._properties.get("statistics", {}).get("query", {}).get("exportDataStatistics", {})  # noqa: SLF001
-        files, rows = (
-            int(statistics[name]) if name in statistics else None for name in ("fileCount", "rowCount")
+        # A script's are on the job of its last statement. The API calls them experimental, so they may be absent.
+        reports = (
+            statistics(each).get("exportDataStatistics") for each in (job, *self._reader.child_jobs(job))
         )
+        report: dict[str, str] = next(filter(None, reports), {})
+        files, rows = (int(report[name]) if name in report else None for name in ("fileCount", "rowCount"))
         with self._explained("list"):
             sizes = {path: size for path, size in self._listing().items() if f"/{job.job_id}-" in path}
-        if rows != 0:
-            _require_equal("files", files, len(sizes))
-        return _Exported(sorted(path for path, size in sizes.items() if size), rows)
+        exported = _Exported(sorted(path for path, size in sizes.items() if size), rows)
+        numbers = [int(path.removesuffix(".parquet").rpartition("-")[2]) for path in sizes]
+        has_gap = max(numbers, default=-1) >= len(numbers)
+        if rows is None and (has_gap or len(sizes) < (1 if files is None else files)):
+            raise TapError(
+                f"BigQuery did not count the export's rows, and files are missing. {_IF_FILES_ARE_GONE}"
+            )
+        # Whether fileCount includes empty files is unknown, so only the rows decide. They are counted before
+        # any is sent, since a bookmark would pass over those of a missing file.
+        if has_gap or not files == len(sizes) == len(exported.paths):
+            self._rows_by_file(exported)
+        return exported
+
+    def _rows_by_file(self, exported: _Exported) -> dict[str, int]:
+        with self._explained("read"), thread_pool(_FOOTERS_AT_ONCE) as pool:
+            rows = dict(zip(exported.paths, pool.map(self._rows_in, exported.paths), strict=True))
+        require(exported.rows, sum(rows.values()), _IF_FILES_ARE_GONE)
+        return rows
 
     def _listing(self) -> dict[str, int]:
         try:
@@ -179,11 +196,3 @@ class Export:
 def _rows_per_batch(metadata: pq.FileMetaData) -> int:
     size = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
     return max(1, min(arrays.BATCH_ROWS, arrays.BATCH_BYTES * metadata.num_rows // max(size, 1)))
-
-
-def _require_equal(what: str, reported: int | None, found: int) -> None:
-    if reported is not None and reported != found:
-        raise TapError(
-            f"BigQuery exported {reported} {what} but the bucket holds {found}. "
-            "Check that no lifecycle rule or other job removes them, and run again."
-        )

@@ -1,50 +1,68 @@
 """Which of Google's errors pass by themselves, and what to tell the user about the rest."""
 
 import contextlib
-import logging
 import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 
 import requests
-from google.api_core import exceptions, retry
+from google.api_core import exceptions
 from google.auth import exceptions as auth_exceptions
 
 from tap_bigquery.errors import RunError, TapError
 
-logger = logging.getLogger(__name__)
-
 _PASSING_REASONS = {
-    *("rateLimitExceeded", "backendError", "internalError", "badGateway"),
+    *("rateLimitExceeded", "backendError", "internalError", "badGateway", "tableUnavailable"),
     *("jobRateLimitExceeded", "jobBackendError", "jobInternalError"),
 }
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
-_UNREACHABLE = (requests.ConnectionError, requests.Timeout, auth_exceptions.TransportError)
-_CUT_SHORT = (
-    requests.exceptions.ChunkedEncodingError,
-    requests.exceptions.ContentDecodingError,
-    requests.JSONDecodeError,
-)
+# A quota that refills as we wait, and a job that one of Google's servers has not yet heard of.
+_PASSING_WORDS = re.compile(r"quota for [\w. ]+ per (second|minute)|Not found: Job")
+_UNREACHABLE = (requests.ConnectionError, requests.Timeout, auth_exceptions.TransportError, ConnectionError)
+_CUT_SHORT = (requests.exceptions.ChunkedEncodingError, requests.exceptions.ContentDecodingError)
+_WRONG_TLS = re.compile(r"CERTIFICATE_VERIFY_FAILED|WRONG_VERSION_NUMBER|doesn't match")
 
-# The first pattern that a refusal matches gives its remedy.
+# What BigQuery will not serve by this route or at this instant. These come with any status.
+_REFUSALS = re.compile(
+    r"time travel.*forbidden|Invalid (snapshot time|time travel timestamp)|un-?applied upsert", re.IGNORECASE
+)
+# A script can report its statement's failure under another reason, so the words count too.
+_LIMITS = {
+    "bytesBilledLimitExceeded": r"exceeded limit for bytes billed",
+    "resourcesExceeded": r"Resources exceeded during",
+    "responseTooLarge": r"Response too large",
+    "quotaExceeded": r"Quota exceeded:|Custom quota exceeded",
+}
+_LIMIT_REMEDIES = {
+    "bytesBilledLimitExceeded": "Raise maximum_bytes_billed, or select fewer columns.",
+    "billingTierLimitExceeded": "The query takes too much CPU for its bytes. Store its result in a table.",
+    "quotaExceeded": "Wait for the quota to refill, or raise it.",
+    "timeout": "Read less at a time, or raise the project's default_query_job_timeout_ms.",
+    "stopped": "Find out who or what cancelled the job, and run again.",
+}
+# The first pattern that a denial matches gives its remedy. Where none does, no role is known to help.
 _REMEDIES = {
+    r"Drive": "Set drive_access to true, and share the file with this identity.",
+    r"(?i)insufficient authentication scopes|scope\(s\) are not authorized|Insufficient Permission": (
+        "No role mends this. Give the token, or the VM, the scopes in docs/authentication.md."
+    ),
+    r"serviceusage\.services\.use": "Grant roles/serviceusage.serviceUsageConsumer on that project.",
+    r"has not been used|is disabled|VPC Service Controls|[Bb]illing (has|account)": "",
     r"bigquery\.jobs\.create": "Grant roles/bigquery.jobUser on the project, or set billing_project.",
     r"bigquery\.readsessions": "Grant roles/bigquery.readSessionUser on the project that pays.",
     r"bigquery\.tables\.(create|update|delete)": "Grant roles/bigquery.dataEditor on the dataset that is written to.",
     r"storage\.(objects|buckets)|gs://": "Grant roles/storage.objectUser on the bucket.",
-    r"Drive": "Set drive_access to true, and share the file with this identity.",
     r"policy tag": "Grant roles/datacatalog.categoryFineGrainedReader, or deselect the protected columns.",
-    r"has not been used|is disabled|VPC Service Controls|[Bb]illing": "",
-    r"": "Grant roles/bigquery.dataViewer on the dataset.",
+    r"bigquery\.(tables\.(get|list|export)|datasets\.get)|permission to query|Denied: (Table|Dataset)": (
+        "Grant roles/bigquery.dataViewer on the dataset."
+    ),
 }
 
 
 class DeniedError(TapError):
     def __init__(self, message: str) -> None:
-        remedy = next(remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, message))
+        remedy = next((remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, message)), "")
         self.role = next(iter(re.findall(r"roles/\w+\.\w+", remedy)), None)
-        super().__init__(f"{message} {remedy}")
+        super().__init__(f"{message} {remedy}".rstrip())
 
 
 class MissingError(TapError):
@@ -52,7 +70,7 @@ class MissingError(TapError):
 
 
 class RefusedError(TapError):
-    """The request itself is one that BigQuery will not serve."""
+    """The request itself is one that BigQuery will not serve. Never a cap, a quota, a role or a passing fault."""
 
 
 class TooLargeError(TapError):
@@ -63,58 +81,49 @@ class ExpiredError(TapError):
     """A read session, or the result that it reads, has outlived its time."""
 
 
+class PartialReplyError(Exception):
+    """A reply that says it succeeded, but lacks what was asked for."""
+
+
+def of_job(error_result: Mapping[str, str]) -> exceptions.GoogleAPICallError:
+    """A finished job has no status. The client makes up a 500 for each reason that it does not know."""
+    kind = {
+        "notFound": exceptions.NotFound,
+        **dict.fromkeys(("accessDenied", "billingNotEnabled", "policyViolation"), exceptions.Forbidden),
+        **dict.fromkeys(("invalid", "invalidQuery", "notImplemented"), exceptions.BadRequest),
+    }.get(error_result.get("reason", ""), exceptions.GoogleAPICallError)
+    return kind(error_result.get("message", "The job failed."), errors=[dict(error_result)])
+
+
 def reason(error: BaseException) -> str | None:
-    details = getattr(error, "errors", None)
-    return details[0].get("reason") if details and isinstance(details[0], dict) else None
+    if not isinstance(error, exceptions.GoogleAPICallError):
+        return None
+    given = error.errors[0].get("reason") if error.errors and isinstance(error.errors[0], dict) else None
+    if given in (None, "invalid", "invalidQuery") and error.grpc_status_code is None:
+        return next((name for name, words in _LIMITS.items() if re.search(words, _words(error))), given)
+    return given
 
 
 def is_passing(error: Exception) -> bool:
     if isinstance(error, auth_exceptions.RefreshError):
         return bool(error.retryable)
     if isinstance(error, exceptions.GoogleAPICallError):
-        # BigQuery's rate limit is a 403, and its daily quotas do not pass in minutes.
-        return reason(error) in _PASSING_REASONS or (
-            error.code in _PASSING_STATUSES and reason(error) != "quotaExceeded"
-        )
-    return isinstance(error, _UNREACHABLE + _CUT_SHORT) and not isinstance(
-        error, requests.exceptions.SSLError
-    )
-
-
-def retry_for(seconds: float) -> retry.Retry:
-    """For the client's requests."""
-    return retry.Retry(
-        is_passing, _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, timeout=seconds, on_error=_log_retry
-    )
-
-
-class Patience:
-    """Growing pauses, for `seconds` from the first failure, however long the work ran before that."""
-
-    def __init__(self, seconds: float, pause: Callable[[float], None] = time.sleep) -> None:
-        self._seconds, self._pause = seconds, pause
-        self._deadline: float | None = None
-        self._delays = retry.exponential_sleep_generator(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
-
-    def wait(self, error: Exception) -> bool:
-        """False once the time for retries is up."""
-        self._deadline = self._deadline or time.monotonic() + self._seconds
-        if (left := self._deadline - time.monotonic()) <= 0:
+        if _REFUSALS.search(words := _words(error)):
             return False
-        _log_retry(error)
-        self._pause(min(next(self._delays), left))
-        return True
-
-
-def _log_retry(error: Exception) -> None:
-    logger.warning("Retrying after: %s", summary(error))
+        # BigQuery's rate limit is a 403, and its daily quotas do not pass in minutes.
+        if reason(error) in _PASSING_REASONS or _PASSING_WORDS.search(words):
+            return True
+        return isinstance(error, exceptions.Aborted | exceptions.Cancelled) or (
+            error.code in _PASSING_STATUSES and reason(error) not in {*_LIMITS, *_LIMIT_REMEDIES}
+        )
+    if isinstance(error, _UNREACHABLE):
+        return not _WRONG_TLS.search(str(error))
+    return isinstance(error, (*_CUT_SHORT, requests.JSONDecodeError, PartialReplyError))
 
 
 def summary(error: BaseException) -> str:
-    """The server's own words, without the URL, the SQL and the job's id that the client adds."""
     if isinstance(error, exceptions.GoogleAPICallError):
-        text = re.sub(r"^[A-Z]+ https?://\S+: ", "", str(error.message)).split("\n\n")[0]
-        text = re.sub(r"; reason: \w+,.*", "", text, flags=re.DOTALL)
+        text = _words(error)
         if is_passing(error):
             text = f"{reason(error) or int(error.code or 0)}: {text}"
     elif isinstance(error, requests.RequestException) and error.request is not None:
@@ -125,6 +134,11 @@ def summary(error: BaseException) -> str:
     return f"{' '.join(text.split())[:1000].rstrip('.')}."
 
 
+def _words(error: exceptions.GoogleAPICallError) -> str:
+    """The server's own, without the URL, the SQL and the job's id that the client adds."""
+    return re.sub(r"^[A-Z]+ https?://\S+: ", "", str(error.message)).split("\n\n")[0]
+
+
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
     """Raise Google's errors as the tap's own."""
@@ -132,16 +146,17 @@ def explained() -> Iterator[None]:
         yield
     except exceptions.RetryError as error:
         cause = error.cause or error
-        kind = RunError if isinstance(cause, _UNREACHABLE) else TapError
-        raise kind(
-            f"Gave up after retrying: {summary(cause)} Check the network, or raise retry_seconds."
-        ) from error
+        if isinstance(cause, _UNREACHABLE):
+            kind, remedy = RunError, "Check the network, or raise retry_seconds."
+        else:
+            kind, remedy = TapError, "Run again later, or raise retry_seconds."  # type: ignore[assignment]
+        raise kind(f"Gave up after retrying: {summary(cause)} {remedy}") from error
+    except (requests.RequestException, auth_exceptions.TransportError, ConnectionError) as error:
+        raise RunError(f"{summary(error)} Check the endpoint and its certificate.") from error
     except (auth_exceptions.GoogleAuthError, exceptions.Unauthorized) as error:
         raise RunError(
             f"Google refused the credentials: {summary(error)} {_sign_in_remedy(str(error))}"
         ) from error
-    except requests.RequestException as error:
-        raise RunError(f"{summary(error)} Check the endpoint and its certificate.") from error
     except exceptions.GoogleAPICallError as error:
         raise _translate(error) from error
 
@@ -155,19 +170,20 @@ def _sign_in_remedy(message: str) -> str:
 
 
 def _translate(error: exceptions.GoogleAPICallError) -> TapError:
-    text = summary(error)
-    if reason(error) in ("resourcesExceeded", "responseTooLarge"):
+    text, why = summary(error), reason(error) or ""
+    if _REFUSALS.search(text):
+        return RefusedError(text)
+    if why in ("resourcesExceeded", "responseTooLarge"):
         return TooLargeError(
             f"{text} Set google_storage_bucket or staging_dataset to read a result this large."
         )
-    if reason(error) == "bytesBilledLimitExceeded":
-        return TapError(f"{text} Raise maximum_bytes_billed, or select fewer columns.")
-    if reason(error) == "quotaExceeded":
-        return TapError(f"{text} Wait for the quota to refill, or raise it.")
-    if "partition elimination" in text:
+    if why in _LIMIT_REMEDIES:
+        return TapError(f"{text} {_LIMIT_REMEDIES[why]}")
+    if "partition elimination" in text and error.grpc_status_code is None:
         return TapError(f"{text} Read it through a custom query that has such a filter.")
     if isinstance(error, exceptions.NotFound):
         return MissingError(f"{text} Check its name and location, and that it still exists.")
-    if isinstance(error, exceptions.Forbidden):
+    if isinstance(error, exceptions.Forbidden) or text.startswith("Access Denied"):
         return DeniedError(text)
-    return RefusedError(text)
+    is_refusal = isinstance(error, exceptions.BadRequest | exceptions.MethodNotImplemented)
+    return RefusedError(text) if is_refusal and why != "resourceInUse" else TapError(text)

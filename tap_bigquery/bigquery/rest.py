@@ -1,21 +1,23 @@
 """Rows over the REST API, turned into Arrow a column at a time."""
 
 import binascii
-from collections.abc import Generator
+import decimal
+import math
+from collections.abc import Callable, Generator
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import requests
-from google.api_core import exceptions
 
 from tap_bigquery import arrays
 from tap_bigquery.bigquery import failures
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.conform import conform, decimals_from_text
-from tap_bigquery.bigquery.types import bigquery_type
+from tap_bigquery.bigquery.types import arrow_schema, bigquery_type
 from tap_bigquery.concurrency import read_ahead
+from tap_bigquery.errors import TapError
 
 _PAGE_ROWS = 50_000
 
@@ -28,61 +30,93 @@ class _Row(msgspec.Struct, gc=False):
     f: list[_Cell]
 
 
+class _Schema(msgspec.Struct):
+    fields: list[dict[str, Any]] = []
+
+
 class Page(msgspec.Struct, rename="camel"):
+    """One reply of `tabledata.list`, or of `jobs.getQueryResults`, which alone has the last two."""
+
     rows: list[_Row] = []
     page_token: str | None = None
-    total_rows: str | int | None = None
+    total_rows: int | None = None
+    job_complete: bool = True
+    schema: _Schema | None = None
 
 
-_decode_page = msgspec.json.Decoder(Page).decode
+_decode_page = msgspec.json.Decoder(Page, strict=False).decode
 
 
-def fetch_page(google: Google, path: str, parameters: dict[str, Any]) -> Page:
-    """One reply of `tabledata.list` or `jobs.getQueryResults`."""
-
-    def fetch() -> Page:
-        query = {"formatOptions.useInt64Timestamp": "true", "prettyPrint": "false", **parameters}
-        # Google compresses a reply only for a client whose name says that it may.
-        headers = {"User-Agent": "tap-bigquery (gzip)"}
-        response = google.http.get(f"{google.api.url}/bigquery/v2{path}", params=query, headers=headers)
-        if not response.ok:
-            raise exceptions.from_http_response(response)
+def fetch_page(google: Google, path: str, parameters: dict[str, Any], *, owes_rows: bool = False) -> Page:
+    def decode(response: requests.Response) -> Page:
         try:
-            return _decode_page(response.content)
+            page = _decode_page(response.content)
         except msgspec.DecodeError as error:
-            raise requests.exceptions.ContentDecodingError(request=response.request) from error
+            raise failures.PartialReplyError("BigQuery's reply is cut short, or is not JSON") from error
+        if not page.job_complete:
+            raise failures.PartialReplyError("BigQuery says that a finished job is not complete")
+        # To follow the token of an empty page could skip rows that a later bookmark then covers.
+        if not page.rows and (page.total_rows is None or (owes_rows and page.page_token)):
+            raise failures.PartialReplyError("BigQuery sent a page without its rows")
+        return page
 
-    with failures.explained():
-        return google.retry(fetch)()
+    return google.get(path, {"formatOptions.useInt64Timestamp": "true", **parameters}, decode)
+
+
+def pages(google: Google, path: str, parameters: dict[str, Any], limit: int | None = None) -> Generator[Page]:
+    token, left = None, math.inf if limit is None else limit
+    while True:
+        asked = {**parameters, "maxResults": min(left, _PAGE_ROWS), "pageToken": token}
+        page = fetch_page(google, path, asked, owes_rows=left > 0)
+        yield page
+        left -= len(page.rows)
+        if not (token := page.page_token) or left <= 0:
+            return
 
 
 def read_pages(
-    google: Google, path: str, parameters: dict[str, Any], sent: pa.Schema, wanted: pa.Schema
+    source: Generator[Page], schema_of: Callable[[Page], pa.Schema], wanted: pa.Schema
 ) -> Generator[pa.RecordBatch]:
-    """`sent` describes the rows, whose cells have positions but no names."""
+    """A row's cells have positions but no names, so `schema_of` must say what each page holds."""
 
-    def pages() -> Generator[pa.RecordBatch]:
-        token = None
-        while True:
-            page = fetch_page(google, path, {"maxResults": _PAGE_ROWS, **parameters, "pageToken": token})
+    def batches() -> Generator[pa.RecordBatch]:
+        for page in source:
+            sent = schema_of(page)
             if page.rows:
-                yield to_batch(page, sent, wanted)
-            if not (token := page.page_token):
-                return
+                yield _to_batch(page, sent, wanted)
 
-    return arrays.rebatch(read_ahead([pages()]))
+    return arrays.rebatch(read_ahead([batches()]))
 
 
-def to_batch(page: Page, sent: pa.Schema, wanted: pa.Schema) -> pa.RecordBatch:
+def result_schema(page: Page) -> pa.Schema:
+    if page.schema is None:
+        raise TapError("BigQuery sent a query's result without its schema. Run again.")
+    return arrow_schema(page.schema.fields)
+
+
+def python_rows(page: Page) -> list[tuple[Any, ...]]:
+    """Of a query's result."""
+    if not page.rows:
+        return []
+    batch = _to_batch(page, sent := result_schema(page), sent)
+    return list(zip(*(_unpadded(column.to_pylist()) for column in batch.columns), strict=True))
+
+
+def _unpadded(value: Any) -> Any:
+    """Arrow gives each decimal all the places of its type."""
+    if isinstance(value, list):
+        return [_unpadded(item) for item in value]
+    return decimal.Decimal(f"{value:f}".rstrip("0")) if isinstance(value, decimal.Decimal) else value
+
+
+def _to_batch(page: Page, sent: pa.Schema, wanted: pa.Schema) -> pa.RecordBatch:
     return conform(pa.record_batch(_columns(page.rows, list(sent)), sent.names), wanted)
 
 
 def _columns(rows: list[_Row], fields: list[pa.Field]) -> list[pa.Array]:
     cells = [cell.v for row in rows for cell in row.f]
     if len(cells) != len(rows) * len(fields):
-        raise failures.RefusedError(
-            "The rows do not match the table's schema. If it was just altered, run again."
-        )
+        raise TapError("BigQuery sent rows that do not match their schema. Run again.")
     return [_array(cells[index :: len(fields)], field, field.type) for index, field in enumerate(fields)]
 
 

@@ -4,7 +4,9 @@ import datetime as dt
 import functools
 import logging
 import math
+import re
 import threading
+import time
 import urllib.parse
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
@@ -19,7 +21,7 @@ from google.cloud.bigquery_storage_v1 import types
 from google.cloud.bigquery_storage_v1.services.big_query_read.transports import BigQueryReadGrpcTransport
 
 from tap_bigquery import arrays
-from tap_bigquery.bigquery import failures
+from tap_bigquery.bigquery import failures, retries
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.conform import conform
 from tap_bigquery.concurrency import read_ahead
@@ -28,6 +30,7 @@ logger = logging.getLogger(__name__)
 
 PARALLEL_STREAMS = 4
 _FIRST_CONTACT_SECONDS = 15
+_ABOUT_THE_TABLE = re.compile(r"interval|restriction|upsert", re.IGNORECASE)
 _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     # Left to itself gRPC grows its window to many megabytes a stream, which a slow target would fill.
@@ -91,6 +94,7 @@ class StorageRead:
                     self._recover(error, attempts)
                 else:
                     self._has_answered = True
+                    session.table = path
                     return session
 
     def read(self, session: types.ReadSession, fields: pa.Schema) -> Generator[pa.RecordBatch]:
@@ -117,18 +121,19 @@ class StorageRead:
     def _read_stream(
         self, name: str, schema: bytes, calls: dict[str, Any], stopped: threading.Event
     ) -> Generator[pa.RecordBatch]:
-        offset = 0
+        offset, may_be_done = 0, False
         decoder = _Decoder(schema)
         attempts = _Attempts(self._google)
         while not stopped.is_set():
-            began_at = offset
+            began_at, progress = offset, 0.0
             try:
                 request = types.ReadRowsRequest(read_stream=name, offset=offset)
                 calls[name] = call = self._transport.read_rows(
                     request, **attempts.options("read_stream", name)
                 )
-                for response in call:
-                    if data := types.ReadRowsResponse.pb(response).arrow_record_batch.serialized_record_batch:
+                for response in map(types.ReadRowsResponse.pb, call):
+                    progress = response.stats.progress.at_response_end
+                    if data := response.arrow_record_batch.serialized_record_batch:
                         batch = decoder.decode(data)
                         offset += batch.num_rows
                         yield batch
@@ -138,10 +143,14 @@ class StorageRead:
                     # The time-out covers the whole call, so a healthy long read meets it too.
                     if isinstance(error, grpc.RpcError) and error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
                         continue
+                if may_be_done and offset == began_at and _is_past_the_end(error):
+                    return
                 if not stopped.is_set():
                     self._recover(error, attempts)
             else:
-                return
+                # A stream that ends short of its own progress is asked for more. A filter may explain it too.
+                if not (may_be_done := offset > began_at and 0 < progress < 1):
+                    return
             finally:
                 calls.pop(name, None)
 
@@ -149,9 +158,12 @@ class StorageRead:
         """Return if the call is worth making again."""
         error = exceptions.from_grpc_error(raised) if isinstance(raised, grpc.RpcError) else raised
         text = failures.summary(error)
-        if isinstance(error, exceptions.Unauthenticated) and attempts.renew_token():
+        if attempts.deserves_new_token(error):
+            attempts.renew = True
             return
-        if isinstance(error, exceptions.FailedPrecondition) and "expired" in text:
+        if isinstance(error, exceptions.FailedPrecondition) and re.search(
+            r"session.* expired", text, re.IGNORECASE
+        ):
             raise failures.ExpiredError(text) from error
         if isinstance(error, exceptions.PermissionDenied) and "readsessions" in text:
             raise self._give_up(
@@ -159,15 +171,14 @@ class StorageRead:
             ) from error
         if isinstance(error, exceptions.PermissionDenied) and "bigquerystorage" in text:
             raise self._give_up(text.rstrip(".")) from error
-        if isinstance(error, exceptions.MethodNotImplemented):
+        if isinstance(error, exceptions.MethodNotImplemented) and not _ABOUT_THE_TABLE.search(text):
             raise self._give_up("the endpoint does not serve the Storage Read API") from error
-        if not (failures.is_passing(error) or isinstance(error, (exceptions.Aborted, exceptions.Cancelled))):
-            raise error
-        if attempts.wait(error):
-            return
-        if not self._has_answered:
+        try:
+            time.sleep(attempts.pause_after(error))
+        except exceptions.RetryError:
+            if self._has_answered:
+                raise
             raise self._give_up(f"the Storage Read API cannot be reached ({text.rstrip('.')})") from error
-        raise exceptions.RetryError(text, error)
 
     def _give_up(self, why: str) -> UnavailableError:
         with self._lock:
@@ -190,6 +201,17 @@ class StorageRead:
                 endpoint.host_and_port, grpc.ssl_channel_credentials(), _CHANNEL_OPTIONS
             )
         return BigQueryReadGrpcTransport(channel=channel)
+
+
+def _is_past_the_end(error: Exception) -> bool:
+    return isinstance(error, grpc.RpcError) and (
+        error.code() == grpc.StatusCode.OUT_OF_RANGE or "offset" in error.details().lower()
+    )
+
+
+def scanned_bytes(session: types.ReadSession) -> int | None:
+    """An estimate. None where it is withheld, as under a row access policy: protobuf spells that 0."""
+    return session.estimated_total_bytes_scanned or (None if session.streams else 0)
 
 
 def session_schema(session: types.ReadSession) -> pa.Schema:
@@ -218,23 +240,17 @@ class _Feed:
         return data
 
 
-class _Attempts(failures.Patience):
+class _Attempts(retries.Patience):
     """The tries at one call. The client library's own reader reconnects without limit and in silence."""
 
     def __init__(self, google: Google, most_seconds: float | None = None) -> None:
         self._google = google
         super().__init__(min(google.settings.retry_seconds, most_seconds or math.inf))
-        self._renewals = 0
-        self._renew = False
+        self.renew = False
 
     def options(self, routing_field: str, resource: str) -> dict[str, Any]:
-        renew, self._renew = self._renew, False
+        renew, self.renew = self.renew, False
         headers = self._google.authorization(self._google.storage_read, renew=renew)  # type: ignore[arg-type]
         # Google routes a call to the table's region by this header.
         headers["x-goog-request-params"] = urllib.parse.urlencode({routing_field: resource}, safe="/")
         return {"metadata": list(headers.items()), "timeout": self._google.settings.request_timeout_seconds}
-
-    def renew_token(self) -> bool:
-        self._renewals += 1
-        self._renew = True
-        return self._renewals <= 2

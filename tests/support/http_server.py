@@ -28,6 +28,18 @@ def refusal(status, reason, message):
     return Reply({"error": details}, status)
 
 
+def failed_job(reason, message):
+    """A reply to `jobs.insert`. BigQuery accepts such a job, and gives its failure in the job's status."""
+
+    def reply(request):
+        if request.json["configuration"].get("dryRun"):
+            return None
+        error = {"reason": reason, "message": message}
+        return request.json | {"status": {"state": "DONE", "errorResult": error, "errors": [error]}}
+
+    return reply
+
+
 @dataclass
 class Request:
     method: str
@@ -101,9 +113,10 @@ class ScriptedHttp:
                     return
                 is_json = not isinstance(reply.body, bytes)
                 content = json.dumps(reply.body).encode() if is_json else reply.body
-                self.send_response(reply.status)
+                self.send_response_only(reply.status)
                 kind = "application/json" if is_json else "application/octet-stream"
                 for name, value in {
+                    "Date": self.date_time_string(),
                     "Content-Type": kind,
                     "Content-Length": len(content),
                     **reply.headers,
