@@ -33,14 +33,19 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/ready
-	$(BIN)/python -m benchmarks
+benchmark: .venv-benchmarks/ready
+	.venv-benchmarks/bin/python -m benchmarks $(ARGS)
 
 pins: .venv/ready
-	.tools/bin/uv pip compile --quiet --upgrade --universal --python-version 3.13 --all-extras --group dev \
+	.tools/bin/uv pip compile --quiet --upgrade --universal --python-version 3.13 --all-extras --group dev --group benchmarks \
 		--no-header --no-annotate --output-file constraints.txt pyproject.toml
 
 .venv/ready: pyproject.toml constraints.txt scripts/setup
 	@echo "Setting up .venv ..." >&2
 	@scripts/setup
+	@touch $@
+
+.venv-benchmarks/ready: pyproject.toml constraints.txt scripts/setup
+	@echo "Setting up .venv-benchmarks ..." >&2
+	@scripts/setup .venv-benchmarks --group benchmarks
 	@touch $@
