@@ -1,6 +1,7 @@
 """Threads that stop when their consumer does."""
 
 import contextlib
+import contextvars
 import queue
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -14,7 +15,7 @@ _FINISHED = object()
 @contextlib.contextmanager
 def thread_pool(workers: int) -> Iterator[ThreadPoolExecutor]:
     """A pool that drops its backlog on exit, so that a failure or a signal is not kept waiting."""
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(workers, initializer=_inherit, initargs=(contextvars.copy_context(),))
     try:
         yield pool
     finally:
@@ -47,7 +48,10 @@ def read_ahead(
         handed.put((outcome, turn))
 
     turns = [threading.Semaphore(0) for _ in range(min(workers, len(sources)))]
-    threads = [threading.Thread(target=work, args=(turn,), daemon=True) for turn in turns]
+    threads = [
+        threading.Thread(target=contextvars.copy_context().run, args=(work, turn), daemon=True)
+        for turn in turns
+    ]
     try:
         for thread in threads:
             thread.start()
@@ -65,6 +69,12 @@ def read_ahead(
             turn.release()
             if thread.is_alive():
                 thread.join(timeout=1)
+
+
+def _inherit(context: contextvars.Context) -> None:
+    """So that a worker's log lines name the stream that it works for."""
+    for variable, value in context.items():
+        variable.set(value)
 
 
 def _pop(items: list[T]) -> T | None:

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -92,11 +93,7 @@ def _read_key(value: str) -> dict[str, Any]:
     """No message here may quote the value unless it is plainly a path."""
     content, where = value.encode(), _SETTING
     if not re.search(r"""^\W*\{|["']\s*:|PRIVATE KEY""", value):
-        where = (
-            f"The key file {value}"
-            if len(value) < 300 and not re.search(r'["\n]', value)
-            else f"The {_SETTING} file"
-        )
+        where = f"The key file {value}" if _is_plainly_a_path(value.strip()) else f"The {_SETTING} file"
         try:
             content = Path(value.strip()).expanduser().read_bytes()
         except (OSError, ValueError) as error:
@@ -115,6 +112,14 @@ def _read_key(value: str) -> dict[str, Any]:
     if not isinstance(info, dict):
         raise TapError(f"{where} must hold a JSON object. Give the whole key file, unchanged.")
     return {"type": "service_account", **info}
+
+
+def _is_plainly_a_path(value: str) -> bool:
+    """A token has dots and slashes too, but no folder on this machine and no ending of a key file."""
+    if len(value) >= 300 or re.search(r'["\n\0]', value):
+        return False
+    folder = Path(os.path.expanduser(value)).parent  # noqa: PTH111  # which never raises
+    return value.endswith((".json", ".p12", ".pem")) or (bool(folder.name) and os.path.isdir(folder))  # noqa: PTH112
 
 
 def _from_info(info: dict[str, Any], settings: Settings, scopes: list[str]) -> Credentials:

@@ -17,9 +17,11 @@ from google.auth.credentials import AnonymousCredentials, Credentials
 from google.auth.transport.requests import AuthorizedSession, Request
 from google.cloud import bigquery
 
-from tap_bigquery.bigquery import auth, failures, retries
+from tap_bigquery.bigquery import auth, failures, retries, types
 from tap_bigquery.bigquery.endpoints import Endpoint, with_timeouts
+from tap_bigquery.bigquery.pace import Pace
 from tap_bigquery.bigquery.relation import Relation
+from tap_bigquery.bigquery.tokens import DiscreetCredentials
 from tap_bigquery.config.settings import Settings
 from tap_bigquery.errors import TapError
 
@@ -53,18 +55,21 @@ class Google:
         self._is_configured = auth.is_configured(settings) or bool(settings.impersonate_service_account)
         self._token_request = Request(with_timeouts(requests.Session(), settings.request_timeout_seconds))
         self._token_lock = threading.Lock()
+        self._describing, self.listing = Pace(), Pace()
         self._credentials: Credentials | None = None
         identity = "anonymous access, because the endpoint is plain http"
         if self._is_configured or not (self.api if uses_bigquery else self.gcs).is_plaintext:
             for endpoint in in_use:
                 if endpoint and self._is_configured:
                     endpoint.require_safe_for_credentials()
-            self._credentials, identity = auth.load(settings, uses_gcs=uses_gcs)
+            credentials, identity = auth.load(settings, uses_gcs=uses_gcs)
+            self._credentials = DiscreetCredentials(credentials)
             with failures.explained():
                 self.retry(self._credentials.refresh)(self._token_request)
-        # The metadata server tells an account's email only with its first token.
-        account = getattr(self._credentials, "service_account_email", None)
-        logger.info("Using %s.", f"{identity} ({account})" if account else identity)
+            # The metadata server tells an account's email only with its first token.
+            if account := getattr(credentials, "service_account_email", None):
+                identity += f" ({account})"
+        logger.info("Using %s.", identity)
 
     def credentials_for(self, endpoint: Endpoint) -> Credentials | None:
         if not self._is_configured:
@@ -108,19 +113,10 @@ class Google:
     def filesystem(self) -> "fsspec.AbstractFileSystem":
         # Otherwise gcsfs asks the metadata server about this machine.
         os.environ.setdefault("GCSFS_NO_TELEMETRY", "1")
-        logging.getLogger("gcsfs").setLevel(
-            logging.CRITICAL
-        )  # it logs a traceback for each error that it raises
-        from gcsfs.core import GCSFileSystem
+        from tap_bigquery.bigquery.gcs import CloudStorage
 
-        options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
-        return GCSFileSystem(
-            project=self.settings.job_project or "",
-            token=self.credentials_for(self.gcs) or "anon",
-            endpoint_url=self.gcs.url,
-            requests_timeout=self.settings.request_timeout_seconds,
-            **options,
-        )
+        self.credentials_for(self.gcs)  # refuses an unsafe endpoint before any work
+        return CloudStorage(self.settings, self.gcs.url, functools.partial(self.authorization, self.gcs))
 
     def dataset(self, name: str) -> bigquery.DatasetReference:
         return bigquery.DatasetReference(self.settings.project_id, name)
@@ -129,7 +125,38 @@ class Google:
         # The client puts names into its URLs as they are, and BigQuery allows none of these in one.
         if re.search(r"[/?#%\\]", table.dataset_id + table.table_id):
             raise TapError(f"'{table.dataset_id}.{table.table_id}' is not the name of a BigQuery table.")
-        return self.get(table.path, {}, _described)
+        with self._describing.turn():
+            resource, asked_at = self.get(table.path, {}, _description)
+        if resource.get("type") == "VIEW" and (
+            current := self._columns_of_view(table, resource.get("location"))
+        ):
+            stored = (resource.get("schema") or {}).get("fields") or []
+            resource["schema"] = {"fields": types.annotated_like(current, stored)}
+        return dataclasses.replace(
+            Relation.from_table(bigquery.Table.from_api_repr(resource)), described_at=asked_at
+        )
+
+    def _columns_of_view(self, view: bigquery.TableReference, location: str | None) -> list[dict[str, Any]]:
+        """A view's stored schema is that of the day it was made. A dry run, which is free, gives today's."""
+        from tap_bigquery.bigquery import sql
+
+        select = f"SELECT * FROM {sql.table_path(view)} LIMIT 0"  # noqa: S608  # the names are quoted
+        try:
+            job = self.dry_run(select, bigquery.QueryJobConfig(), location)
+        except (failures.DeniedError, failures.MissingError, failures.RefusedError) as error:
+            # A query of fewer columns may work. If none does, the stream that needs it says so.
+            logger.debug("%s keeps its stored schema: %s", view, error)
+            return []
+        return [field.to_api_repr() for field in job.schema or []]
+
+    def dry_run(self, text: str, config: bigquery.QueryJobConfig, location: str | None) -> bigquery.QueryJob:
+        config.dry_run, config.use_query_cache = True, False
+        location = self.settings.location or location
+        with failures.explained():
+            job = self.client.query(text, config, location=location, retry=self.retry, job_retry=None)
+            if job.error_result:
+                raise failures.of_job(job.error_result)
+        return job
 
     def get(self, path: str, parameters: dict[str, Any], decode: Callable[[requests.Response], T]) -> T:
         """A GET of BigQuery's REST API. It is made again if `decode` finds the reply incomplete."""
@@ -149,11 +176,10 @@ class Google:
             return self.retry(fetch)()
 
 
-def _described(response: requests.Response) -> Relation:
+def _description(response: requests.Response) -> tuple[dict[str, Any], dt.datetime | None]:
     if "tableReference" not in (resource := response.json()):
         raise failures.PartialReplyError("BigQuery's reply describes no table")
-    relation = Relation.from_table(bigquery.Table.from_api_repr(resource))
-    return dataclasses.replace(relation, described_at=_asked_at(response))
+    return resource, _asked_at(response)
 
 
 def _asked_at(response: requests.Response) -> dt.datetime | None:

@@ -10,7 +10,7 @@ from requests.adapters import HTTPAdapter
 
 from tap_bigquery.errors import TapError
 
-_CONNECT_SECONDS = 5
+CONNECT_SECONDS = 5
 _CONNECTIONS = 32
 
 
@@ -64,7 +64,7 @@ def _is_loopback(host: str) -> bool:
 class _Adapter(HTTPAdapter):
     def __init__(self, timeout: float) -> None:
         super().__init__(pool_maxsize=_CONNECTIONS)
-        self._timeout = (_CONNECT_SECONDS, timeout)
+        self._timeout = (CONNECT_SECONDS, timeout)
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:  # type: ignore[override]
         # Google's client sets no time-out on most requests.

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tap_bigquery import arrays, signals
-from tap_bigquery.bigquery import sql
+from tap_bigquery.bigquery import parquet, retries, sql
 from tap_bigquery.bigquery.completeness import Batches, counted, require
 from tap_bigquery.bigquery.conform import conform
 from tap_bigquery.bigquery.reader import Reader, Result, statistics
@@ -44,7 +44,6 @@ FINAL_REWRITES = REWRITES | {
     "ARRAY": "IFNULL({0}, [])",
     "FLOAT64": "IF(IS_INF({0}) OR IS_NAN({0}), NULL, {0})",
 }
-_READ_BUFFER_BYTES = 1 << 20
 _FOOTERS_AT_ONCE = 8
 _IF_FILES_ARE_GONE = "Check that no lifecycle rule or other job removes the exported files, and run again."
 
@@ -162,16 +161,8 @@ class Export:
 
         with contextlib.closing(read_ahead([downloads()])) as local_files:
             for local in local_files:
-                with (
-                    self._explained("decode"),
-                    pq.ParquetFile(
-                        local,
-                        buffer_size=_READ_BUFFER_BYTES,
-                        pre_buffer=False,
-                        coerce_int96_timestamp_unit="us",
-                    ) as file,
-                ):
-                    for batch in file.iter_batches(_rows_per_batch(file.metadata), use_threads=False):
+                with self._explained("decode"):
+                    for batch in parquet.batches(local):
                         yield conform(batch, fields)
                 local.unlink()
 
@@ -180,7 +171,7 @@ class Export:
         try:
             yield
         finally:
-            with signals.deferred():
+            with signals.deferred(), retries.briefly():
                 try:
                     with self._explained("delete"):
                         for path in self._listing().keys() - self._kept:
@@ -188,11 +179,17 @@ class Export:
                 except TapError as error:
                     logger.warning("%s", error)
 
-    def _explained(self, action: str) -> contextlib.AbstractContextManager[None]:
-        remedy = "This needs roles/storage.objectUser on the bucket; if that is granted, run again."
-        return trying_to(f"{action} the export in gs://{self._folder}/", remedy)
-
-
-def _rows_per_batch(metadata: pq.FileMetaData) -> int:
-    size = sum(metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups))
-    return max(1, min(arrays.BATCH_ROWS, arrays.BATCH_BYTES * metadata.num_rows // max(size, 1)))
+    @contextlib.contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        action = f"{action} the export in gs://{self._folder}/"
+        with trying_to(action, "Run again."):
+            try:
+                yield
+            except PermissionError as error:
+                if error.errno:
+                    raise  # of the local disk
+                raise TapError(
+                    f"Cannot {action}: {error}. Grant roles/storage.objectUser on the bucket."
+                ) from error
+            except FileNotFoundError as error:
+                raise TapError(f"Cannot {action}: {error} is gone. {_IF_FILES_ARE_GONE}") from error

@@ -39,14 +39,17 @@ _LIMIT_REMEDIES = {
     "timeout": "Read less at a time, or raise the project's default_query_job_timeout_ms.",
     "stopped": "Find out who or what cancelled the job, and run again.",
 }
-# The first pattern that a denial matches gives its remedy. Where none does, no role is known to help.
-_REMEDIES = {
-    r"Drive": "Set drive_access to true, and share the file with this identity.",
+_BEYOND_DATA_ROLES = {
     r"(?i)insufficient authentication scopes|scope\(s\) are not authorized|Insufficient Permission": (
         "No role mends this. Give the token, or the VM, the scopes in docs/authentication.md."
     ),
     r"serviceusage\.services\.use": "Grant roles/serviceusage.serviceUsageConsumer on that project.",
     r"has not been used|is disabled|VPC Service Controls|[Bb]illing (has|account)": "",
+}
+# The first pattern that a denial matches gives its remedy. Where none does, no role is known to help.
+_REMEDIES = {
+    r"\bDrive\b": "Set drive_access to true, and share the file with this identity.",
+    **_BEYOND_DATA_ROLES,
     r"bigquery\.jobs\.create": "Grant roles/bigquery.jobUser on the project, or set billing_project.",
     r"bigquery\.readsessions": "Grant roles/bigquery.readSessionUser on the project that pays.",
     r"bigquery\.tables\.(create|update|delete)": "Grant roles/bigquery.dataEditor on the dataset that is written to.",
@@ -121,6 +124,11 @@ def is_passing(error: Exception) -> bool:
     return isinstance(error, (*_CUT_SHORT, requests.JSONDecodeError, PartialReplyError))
 
 
+def is_beyond_data_roles(denial: str) -> bool:
+    """Whether no role on a dataset or a bucket would mend it."""
+    return any(re.search(pattern, denial) for pattern in _BEYOND_DATA_ROLES)
+
+
 def summary(error: BaseException) -> str:
     if isinstance(error, exceptions.GoogleAPICallError):
         text = _words(error)
@@ -162,6 +170,8 @@ def explained() -> Iterator[None]:
 
 
 def _sign_in_remedy(message: str) -> str:
+    if "no usable token" in message:
+        return "Check the token endpoint, and any proxy on the way to it."
     if "impersonated" in message:
         return "Grant roles/iam.serviceAccountTokenCreator on the impersonated service account."
     if "invalid_scope" in message:
@@ -180,7 +190,7 @@ def _translate(error: exceptions.GoogleAPICallError) -> TapError:
     if why in _LIMIT_REMEDIES:
         return TapError(f"{text} {_LIMIT_REMEDIES[why]}")
     if "partition elimination" in text and error.grpc_status_code is None:
-        return TapError(f"{text} Read it through a custom query that has such a filter.")
+        return RefusedError(f"{text} Read it through a custom query that has such a filter.")
     if isinstance(error, exceptions.NotFound):
         return MissingError(f"{text} Check its name and location, and that it still exists.")
     if isinstance(error, exceptions.Forbidden) or text.startswith("Access Denied"):

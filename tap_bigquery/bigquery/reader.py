@@ -96,12 +96,7 @@ class Reader:
         return sorted(children, key=lambda child: (child.created, len(child.job_id), child.job_id))
 
     def dry_run(self, statement: "Statement", location: str | None) -> bigquery.QueryJob:
-        config = self._config(statement, dry_run=True, use_query_cache=False)
-        location = self.google.settings.location or location
-        with failures.explained():
-            return self.google.client.query(
-                statement.text, config, location=location, retry=self.google.retry, job_retry=None
-            )
+        return self.google.dry_run(statement.text, self._config(statement), location)
 
     def _config(self, statement: "Statement", **options: Any) -> bigquery.QueryJobConfig:
         logger.debug("%s: %s %s", self.stream, statement.text, statement.parameters)
@@ -247,9 +242,9 @@ class Reader:
             self.run(select.prefixed(head), relation)
             yield self.google.describe(table)
         finally:
-            with signals.deferred():
+            with signals.deferred(), retries.briefly():
                 try:
-                    self.google.client.delete_table(table, retry=retries.Retry(5), not_found_ok=True)
+                    self.google.client.delete_table(table, retry=self.google.retry, not_found_ok=True)
                 except Exception as error:  # noqa: BLE001
                     logger.warning(
                         "Could not delete %s, which expires in 7 days: %s", table, failures.summary(error)

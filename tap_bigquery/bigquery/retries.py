@@ -1,9 +1,12 @@
 """The one retry policy of BigQuery, Storage Read and Cloud Storage."""
 
+import contextlib
+import contextvars
 import functools
 import logging
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from google.api_core import exceptions, retry
@@ -14,13 +17,25 @@ logger = logging.getLogger(__name__)
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.5, 30
 _RENEWALS = 2
+_CLEANING_SECONDS = 10
+_most_seconds = contextvars.ContextVar("most_seconds", default=math.inf)
+
+
+@contextlib.contextmanager
+def briefly() -> Iterator[None]:
+    """For cleaning up: the service may be what failed, and an exit must not wait long for it."""
+    token = _most_seconds.set(_CLEANING_SECONDS)
+    try:
+        yield
+    finally:
+        _most_seconds.reset(token)
 
 
 class Patience:
     """The tries at one call: growing pauses, for `seconds` from the first failure, however late that came."""
 
     def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+        self._seconds = min(seconds, _most_seconds.get())
         self._deadline: float | None = None
         self._delays = retry.exponential_sleep_generator(_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
         self._renewals = 0

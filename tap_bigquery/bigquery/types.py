@@ -1,9 +1,11 @@
 """BigQuery's types as Arrow types. Every route delivers exactly these."""
 
+import functools
 import json
 from collections.abc import Iterable
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 
 from tap_bigquery import arrays
@@ -25,7 +27,24 @@ _SCALARS = {
 
 def arrow_schema(resources: Iterable[dict[str, Any]]) -> pa.Schema:
     """From the `fields` of a table's or a query's schema, as the REST API gives them."""
-    return pa.schema([_arrow_field(resource) for resource in resources])
+    return _shared_schema(msgspec.json.encode(list(resources)))
+
+
+@functools.lru_cache(maxsize=32)
+def _shared_schema(resources: bytes) -> pa.Schema:
+    """Years of daily shards have a handful of schemas between them, each of some 200 KB."""
+    return pa.schema(map(_arrow_field, msgspec.json.decode(resources)))
+
+
+def annotated_like(resources: list[dict[str, Any]], others: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """`resources`, with the descriptions that their namesakes among `others` have, at any depth."""
+    namesakes = {other["name"].casefold(): other for other in others}
+    annotated = []
+    for resource in resources:
+        other = namesakes.get(resource["name"].casefold(), {})
+        inner = annotated_like(resource.get("fields", []), other.get("fields", []))
+        annotated.append(resource | {"description": other.get("description"), "fields": inner})
+    return annotated
 
 
 def bigquery_type(field: pa.Field) -> str:
@@ -55,7 +74,7 @@ def _arrow_field(resource: dict[str, Any]) -> pa.Field:
     name = _STANDARD_NAMES.get(name, name)
     keywords: dict[str, Any] = {}
     if name == "STRUCT":
-        data_type = pa.struct(arrow_schema(resource.get("fields", [])))
+        data_type = pa.struct(map(_arrow_field, resource.get("fields", [])))
     elif name == "RANGE":
         element = resource["rangeElementType"]["type"]
         data_type = pa.struct([_arrow_field({"name": end, "type": element}) for end in ("start", "end")])
