@@ -1,8 +1,10 @@
-"""Every sync that is measured, by name. Row counts are chosen so that each takes a few seconds."""
+"""Every sync that is measured, by name. Row counts are chosen so that each takes about a second."""
 
 from dataclasses import dataclass, field, replace
 
 from benchmarks.replay.project import Project
+
+STREAM_CAP = 30
 
 
 @dataclass(frozen=True)
@@ -10,68 +12,88 @@ class Case:
     title: str
     dataset: str
     project: Project
-    sdk_rows: int = 100
-    """Rows a table for the SDK baseline, which would take minutes over the tap's."""
     route: str = "storage"
     """`storage`, `query`, `rest` or `export`; `discovery` reads no rows."""
     settings: dict = field(default_factory=dict)
     catalog_tables: int = 1
     """Above one, the catalog is filled up with streams that are not selected."""
+    round_trip_ms: int = 0
+    has_slow_target: bool = False
 
     def sized(self, **project):
         return replace(self, project=replace(self.project, **project))
 
+    def over(self, round_trip_ms):
+        """Over a network, where each read stream is capped as well. 0 is no network."""
+        return replace(self.sized(stream_cap=STREAM_CAP if round_trip_ms else 0), round_trip_ms=round_trip_ms)
 
-_FLAT = Case("12 mixed columns", "flat", Project(4_000_000), 25_000)
-_SMALL = _FLAT.sized(rows=100)
+
+_FLAT = Case("12 mixed columns", "flat", Project(2_000_000))
+_TEXT = Case("Long text full of escapes", "text", Project(100_000))
 _STREAM = "flat-table_0000"
+_PARQUET = {"encoding": {"format": "parquet", "compression": "none"}}
+_JSONL = {"encoding": {"format": "jsonl", "compression": "gzip"}}
 
 
-def _flat(title, rows=2_000_000, route="storage", **settings):
+def _flat(title, rows=1_500_000, route="storage", **settings):
     return replace(_FLAT.sized(rows=rows), title=title, route=route, settings=settings)
 
 
-def _batches(file_format, compression):
-    return {"encoding": {"format": file_format, "compression": compression}}
-
-
-def _mapped(title, stream_map, rows=2_000_000):
-    return _flat(title, rows, stream_maps={_STREAM: stream_map})
+def _behind_slow_target(case):
+    return replace(case.over(100), title=f"{case.title}, behind a slow target", has_slow_target=True)
 
 
 CASES = {
     "flat": _FLAT,
+    "jsonl": _flat("Batch files, jsonl.gz", 1_000_000, batch_config=_JSONL),
+    "parquet": _flat("Batch files, Parquet", 3_000_000, batch_config=_PARQUET),
     "query": _flat("Incremental query", route="query"),
-    "rest": _flat("REST fallback", 300_000, "rest"),
-    "export": _flat("Export through a bucket, to jsonl.gz", route="export", google_storage_bucket="bucket"),
-    "jsonl": _flat("Batch files, jsonl.gz", batch_config=_batches("jsonl", "gzip")),
-    "parquet": _flat("Batch files, Parquet", 4_000_000, batch_config=_batches("parquet", "none")),
-    "arrow": _flat("Batch files, Arrow", 8_000_000, batch_config=_batches("arrow", "none")),
-    "ga4": Case("Daily shards, GA4", "ga4", Project(60_000, tables=3), 1000),
-    "ga360": Case("Daily shards, GA360", "ga360", Project(8000, tables=3), 200),
-    "sparse": Case("700 sparse columns", "sparse", Project(40_000), 1200),
-    "deep": Case("Nested eight deep", "deep", Project(400_000), 6000),
-    "text": Case("Long text full of escapes", "text", Project(200_000), 25_000),
-    "bytes": Case("BYTES", "bytes", Project(1_200_000), 50_000),
-    "bignumeric": Case("BIGNUMERIC", "bignumeric", Project(2_000_000), 40_000),
-    "drop": _mapped("Drop two columns", {"email": None, "note": None}),
-    "rename": _mapped("Rename a column", {"state": "status", "status": None}),
-    "alias": _mapped("Alias the stream", {"__alias__": "orders"}),
+    "first-load": _flat("A first INCREMENTAL load into Parquet", 3_000_000, "query", batch_config=_PARQUET),
+    "rest": _flat("REST fallback", 120_000, "rest"),
+    "export": _flat(
+        "Export through a bucket, to jsonl.gz", 500_000, "export", google_storage_bucket="bucket"
+    ),
+    "ga4": Case("GA4 events", "ga4", Project(90_000)),
+    "ga360": Case("GA360 sessions", "ga360", Project(9000)),
+    "sparse": Case("700 sparse columns", "sparse", Project(18_000)),
+    "deep": Case("Nested eight deep", "deep", Project(200_000)),
+    "text": _TEXT,
+    "prose": Case("Long text in several scripts", "prose", Project(100_000)),
+    "documents": Case("JSON documents in a STRING", "documents", Project(200_000)),
+    "vectors": Case("Arrays of 256 floats", "vectors", Project(60_000)),
+    "bytes": Case("BYTES", "bytes", Project(500_000)),
+    "bignumeric": Case("BIGNUMERIC", "bignumeric", Project(800_000)),
+    "columns": _flat(
+        "A map that drops, renames and aliases",
+        stream_maps={_STREAM: {"email": None, "state": "status", "status": None, "__alias__": "orders"}},
+    ),
     "flatten": Case(
         "Flatten structs",
         "structs",
-        Project(2_000_000),
-        20_000,
+        Project(1_000_000),
         settings={"flattening_enabled": True, "flattening_max_depth": 3},
     ),
-    "expressions": _mapped(
-        "Expressions", {"email": "md5(email) if email else None", "doubled": "quantity * 2"}, 100_000
+    "expressions": _flat(
+        "A map with expressions",
+        120_000,
+        stream_maps={_STREAM: {"email": "md5(email) if email else None", "doubled": "quantity * 2"}},
     ),
+    "slow-target": _behind_slow_target(_FLAT),
+    "slow-text": _behind_slow_target(_TEXT),
     "huge-text": Case("Rows of 3 MB of text", "huge_text", Project(40)),
     "huge-sessions": Case("GA360 sessions of 500 to 1,000 hits", "huge_sessions", Project(100)),
-    "small": replace(_SMALL, title="100 rows"),
-    "catalog": replace(_SMALL, title="12 columns a table", catalog_tables=2000),
-    "wide-catalog": Case("100 columns a table", "hundred", Project(100), catalog_tables=2000),
-    "discovery": Case("Discovery", "flat", Project(100, tables=1000, request_ms=100), route="discovery"),
-    "tables": Case("Small incremental tables", "flat", Project(100, tables=200, job_ms=1000), route="query"),
+    "small": _flat("100 rows", 100),
+    "catalog": Case("100 columns a table", "hundred", Project(100), catalog_tables=2000),
+    "discovery": Case(
+        "Discovery of 1,000 tables at 100 ms a request",
+        "flat",
+        Project(100, tables=1000, request_ms=100),
+        route="discovery",
+    ),
+    "tables": Case(
+        "100 INCREMENTAL tables of 100 rows at 1 s a job",
+        "flat",
+        Project(100, tables=100, job_ms=1000),
+        route="query",
+    ),
 }

@@ -8,28 +8,31 @@ from tests.support.command import Command, metadata
 
 
 class Inputs:
-    def __init__(self, folder, endpoints):
-        self._folder, self._endpoints, self._catalogs = folder, endpoints, {}
+    def __init__(self, folder, endpoints, environment):
+        """`endpoints` gives them as settings, for a round trip."""
+        self._folder, self._endpoints, self._environment = folder, endpoints, environment
+        self._catalogs = {}
 
-    def config(self, contender, case):
+    def config(self, case):
         base = SHAPES[case.dataset].shard_base
-        config = self._endpoints | {
+        config = self._endpoints(case.round_trip_ms) | {
+            "auth_type": "oauth",
+            **dict.fromkeys(["client_id", "client_secret", "refresh_token"], "replayed"),
             "project_id": case.project.id,
             "filter_schemas": [case.dataset],
-            # To the SDK baseline each shard is a table.
-            "sharded_tables": [base] if base and contender != "sdk" else [],
+            "sharded_tables": [base] if base else [],
             "retry_seconds": 0,
         }
         if case.route == "rest":
             del config["storage_read_endpoint"]
         return config
 
-    def catalog(self, contender, case):
+    def catalog(self, case):
         """The tables are all alike, so one is discovered and its entry copied."""
-        config = self.config(contender, replace(case, route="storage").sized(tables=1, request_ms=0))
+        config = self.config(replace(case, route="storage").sized(tables=1, request_ms=0))
         is_sharded = bool(config["sharded_tables"])
         if (key := (case.dataset, is_sharded)) not in self._catalogs:
-            discovered = Command(self._folder, config).start("--discover")
+            discovered = Command(self._folder, config).start("--discover", env=self._environment)
             self._catalogs[key] = _only_entry(discovered)
         entry = json.loads(self._catalogs[key])
         if is_sharded:

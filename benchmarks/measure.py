@@ -5,9 +5,11 @@ import fcntl
 import json
 import subprocess
 import sys
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from isal import igzip
@@ -16,44 +18,46 @@ from tests.support.command import offline_environment
 
 _LAUNCHER = Path(__file__).with_name("launcher.py")
 _CHUNK_BYTES = 1 << 20
+_RECORD_START = b'\n{"type":"R'
 
 
 @dataclass(frozen=True)
 class Usage:
     rows: int
+    written: int
+    """The bytes of the output, or of the batch files."""
     wall: float
     cpu: float
     peak_bytes: int
-    server_cpu: float = 0
+    jobs: int = 0
     peak_request_rate: int = 0
 
     def without(self, start_up):
-        return Usage(
-            self.rows - start_up.rows,
-            self.wall - start_up.wall,
-            self.cpu - start_up.cpu,
-            self.peak_bytes,
-            self.server_cpu - start_up.server_cpu,
-        )
+        totals = ("rows", "written", "wall", "cpu")
+        return replace(self, **{name: getattr(self, name) - getattr(start_up, name) for name in totals})
 
     @property
     def rows_per_cpu_second(self):
         return self.rows / self.cpu
 
     @property
+    def bytes_per_cpu_second(self):
+        return self.written / self.cpu
+
+    @property
     def rows_per_second(self):
         return self.rows / self.wall
 
 
-def measure(command, folder, count):
-    """`count` drains the command's output and says how many rows were in it."""
+def measure(command, folder, count, environment=None):
+    """`count` drains the command's output, and says how many rows and bytes were in it."""
     result, log = folder / "usage.json", folder / "stderr.log"
     with (
         log.open("wb") as stderr,
         subprocess.Popen(
             [sys.executable, "-I", "-S", _LAUNCHER, result, *command],
             cwd=folder,
-            env=offline_environment(folder),
+            env=offline_environment(folder, **(environment or {})),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=stderr,
@@ -62,33 +66,44 @@ def measure(command, folder, count):
     ):
         with contextlib.suppress(AttributeError, OSError):  # only Linux can resize a pipe
             fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, _CHUNK_BYTES)
-        rows = count(process.stdout)
+        rows, written = count(process.stdout)
     if process.returncode:
         raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{log.read_text()[-3000:]}")
-    return Usage(rows, **json.loads(result.read_text()))
+    return Usage(rows, written, **json.loads(result.read_text()))
 
 
 def count_lines(output):
-    return _occurrences(output, b"\n")
+    return _count(output, 0, lambda _chunk, line_ends: len(line_ends))
 
 
 def count_records(output):
-    return _occurrences(output, b'"type":"RECORD"')
+    """One letter tells the types of message apart, and a search for more would take a core from the command."""
+    reach, letter = len(_RECORD_START) - 1, _RECORD_START[-1]
+    return _count(
+        output, reach, lambda chunk, line_ends: np.count_nonzero(chunk[line_ends + reach] == letter)
+    )
+
+
+def count_records_slowly(output):
+    """A target that takes next to nothing for a few seconds, in which every buffer before it fills."""
+    return count_records(_Slow(output, seconds=4))
 
 
 def count_streams(output):
-    return len(json.loads(output.read() or "{}").get("streams", []))
+    catalog = output.read()
+    return len(json.loads(catalog or "{}").get("streams", [])), len(catalog)
 
 
 def count_batched_rows(output):
     """Opens the files only once the command has ended, so as to take no processor from it. Deletes them."""
-    rows = 0
+    rows = size = 0
     for message in map(json.loads, output.read().splitlines()):
         for url in message.get("manifest", ()):
             path = Path(url.removeprefix("file://"))
             rows += _rows_in(path, message["encoding"]["format"])
+            size += path.stat().st_size
             path.unlink()
-    return rows
+    return rows, size
 
 
 def _rows_in(path, file_format):
@@ -98,15 +113,25 @@ def _rows_in(path, file_format):
         with pa.memory_map(str(path)) as file:
             return pa.ipc.open_file(file).read_all().num_rows
     with igzip.open(path) as file:
-        return count_lines(file)
+        return count_lines(file)[0]
 
 
-def _occurrences(file, marker):
-    buffer = bytearray(_CHUNK_BYTES + len(marker))
-    found = kept = 0
-    while size := file.readinto(memoryview(buffer)[kept:]):
-        end = kept + size
-        found += buffer.count(marker, 0, end)
-        kept = min(len(marker) - 1, end)  # a marker may straddle two reads
-        buffer[:kept] = buffer[end - kept : end]
-    return found
+def _count(file, reach, count_in):
+    """`count_in` gets each chunk and its line ends, and may look `reach` bytes past them."""
+    buffer = np.zeros(_CHUNK_BYTES + reach, np.uint8)
+    found = total = 0
+    while size := file.readinto(buffer[reach:]):
+        found += int(count_in(buffer, (buffer[:size] == ord("\n")).nonzero()[0]))
+        total += size
+        buffer[:reach] = buffer[size : size + reach]
+    return found, total
+
+
+class _Slow:
+    def __init__(self, file, seconds):
+        self._file, self._until = file, time.monotonic() + seconds
+
+    def readinto(self, buffer):
+        if time.monotonic() < self._until:
+            time.sleep(0.2)
+        return self._file.readinto(buffer)

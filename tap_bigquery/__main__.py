@@ -10,20 +10,20 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tap() -> None:
-    _tune_process()
+    tune_process()
     from tap_bigquery.tap import TapBigQuery
 
     TapBigQuery.cli()
 
 
 def file_tap() -> None:
-    _tune_process()
+    tune_process()
     from tap_bigquery.files.file_tap import TapFiles
 
     TapFiles.cli()
 
 
-def _tune_process() -> None:
+def tune_process() -> None:
     gc.disable()  # until the sync: imports and a large catalog make millions of objects, and no garbage
     # NumPy would start a thread for each core, and each would spin for a tenth of a second.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

@@ -1,7 +1,4 @@
-"""Storage Read into polars' `write_ndjson`, bare: no Singer envelope, no state, and polars' own spellings.
-
-Usage: polars_script.py ENDPOINT PROJECT DATASET TABLE
-"""
+"""Storage Read into polars' `write_ndjson`, bare: no Singer envelope, no state, and polars' own spellings."""
 
 import itertools
 import os
@@ -9,28 +6,26 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import grpc
 import polars as pl
 import pyarrow as pa
-from google.cloud.bigquery_storage_v1 import BigQueryReadClient, types
-from google.cloud.bigquery_storage_v1.services.big_query_read.transports import BigQueryReadGrpcTransport
+from google.cloud.bigquery_storage_v1 import types
 
-# The quickest of the values tried.
-STREAMS = os.cpu_count()
-MESSAGES_PER_FRAME = 16
+from benchmarks.baselines import clients
+
+MESSAGES_PER_FRAME = 16  # the quickest of the values tried
 
 
-def main(endpoint, project, dataset, table):
-    options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
-    channel = grpc.insecure_channel(endpoint.removeprefix("http://"), options)
-    client = BigQueryReadClient(transport=BigQueryReadGrpcTransport(channel=channel))
+def main():
+    config, table = clients.config_and_table()
+    streams = config.get("streams", os.cpu_count())
+    client = clients.read_client(config)
     wanted = types.ReadSession(
-        table=f"projects/{project}/datasets/{dataset}/tables/{table}",
+        table=table.to_bqstorage(),
         data_format="ARROW",
         read_options={"arrow_serialization_options": {"buffer_compression": "LZ4_FRAME"}},
     )
     session = client.create_read_session(
-        parent=f"projects/{project}", read_session=wanted, max_stream_count=STREAMS
+        parent=f"projects/{table.project}", read_session=wanted, max_stream_count=streams
     )
     schema = pa.ipc.read_schema(pa.py_buffer(session.arrow_schema.serialized_schema))
     # polars does not know Google's extension types.
@@ -47,9 +42,9 @@ def main(endpoint, project, dataset, table):
             with stdout_lock:
                 frame.write_ndjson(sys.stdout.buffer)
 
-    with ThreadPoolExecutor(STREAMS) as pool:
+    with ThreadPoolExecutor(streams) as pool:
         list(pool.map(copy, session.streams))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,12 +1,19 @@
-"""Serves on loopback until stdin closes. The first line of output gives the endpoints, as settings."""
+"""Serves on loopback until stdin closes, and prints its URL.
+
+Its argument is where to write the certificate of its authority, which lasts for this one run.
+"""
 
 import bisect
-import json
+import functools
 import os
+import ssl
 import sys
-import time
+import urllib.parse
+
+import trustme
 
 from benchmarks.replay.bucket import Bucket
+from benchmarks.replay.link import Link
 from benchmarks.replay.pool import pool_of
 from benchmarks.replay.rest_api import RestApi
 from benchmarks.replay.storage_read import StorageRead
@@ -27,22 +34,36 @@ def prepare(request):
 
 
 def usage(api):
-    """The request rate is of `tables.get`, since the last call."""
-    times, api.described_at = sorted(api.described_at), []
+    """Since the last call. The request rate is of `tables.get`."""
+    times, jobs = sorted(api.described_at), api.jobs_started
+    api.described_at, api.jobs_started = [], 0
     in_a_second = (bisect.bisect_left(times, at + 1) - index for index, at in enumerate(times))
-    return {"cpu": time.process_time(), "peak_request_rate": max(in_a_second, default=0)}
+    return {"jobs": jobs, "peak_request_rate": max(in_a_second, default=0)}
 
 
-def main():
-    http, jobs = ScriptedHttp(), {}
-    api, storage = RestApi(http, jobs, Bucket(http)), StorageRead(jobs)
+def main(authority_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(authority_path)
+    certificate, tls = authority.issue_cert("127.0.0.1"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    certificate.configure_cert(tls)
+    http, jobs = ScriptedHttp(tls=tls), {}
+    api, storage = RestApi(http, jobs, Bucket(http)), StorageRead(jobs, certificate)
+
+    @functools.cache
+    def endpoints(round_trip_ms):
+        ports = (urllib.parse.urlsplit(http.url).port, storage.port)
+        rest, grpc = (f"https://127.0.0.1:{Link(port, round_trip_ms / 1000).port}" for port in ports)
+        rest_endpoints = {"api_endpoint": rest, "gcs_endpoint": rest, "token_endpoint": f"{rest}/token"}
+        return rest_endpoints | {"storage_read_endpoint": grpc}
+
+    http.on("^POST /token", {"access_token": "replayed", "expires_in": 3600})
+    http.on("^POST /replay/endpoints", lambda request: endpoints(request.json["round_trip_ms"]))
     http.on("^POST /replay/prepare", prepare)
     http.on("^POST /replay/usage", lambda _request: usage(api))
-    endpoints = {"api_endpoint": http.url, "gcs_endpoint": http.url, "storage_read_endpoint": storage.url}
-    print(json.dumps(endpoints), flush=True)
+    print(http.url, flush=True)
     sys.stdin.read()
     os._exit(0)  # gRPC's threads would wait for a stream that nobody reads any more
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

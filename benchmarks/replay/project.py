@@ -19,10 +19,12 @@ class Project:
     tables: int = 1
     request_ms: int = 0
     job_ms: int = 0
+    stream_cap: int = 0
+    """Megabytes a second on each read stream, or 0 for no cap."""
 
     @property
     def id(self):
-        return "rows{}-tables{}-request{}-job{}".format(*dataclasses.astuple(self))
+        return "rows{}-tables{}-request{}-job{}-cap{}".format(*dataclasses.astuple(self))
 
     @classmethod
     def from_id(cls, project_id):

@@ -5,10 +5,12 @@ import re
 import time
 import uuid
 
+from isal import igzip
+
 from benchmarks.replay.jobs import Job
 from benchmarks.replay.pool import pool_of
 from benchmarks.replay.project import Project
-from tests.support.http_server import Reply
+from tests.support.http_server import Reply, refusal
 
 _LISTING_SIZE = 50
 
@@ -18,6 +20,7 @@ class RestApi:
         self._jobs, self._bucket = jobs, bucket
         self.described_at = []
         """When each `tables.get` arrived."""
+        self.jobs_started = 0
         for method, path, handler in (
             ("GET", "datasets/*/tables", self._list_tables),
             ("GET", "datasets/*/tables/*", self._get_table),
@@ -33,9 +36,17 @@ class RestApi:
         def reply(request):
             project_id, *names = re.match(pattern, f"{request.method} {request.path}").groups()
             project = Project.from_id(project_id)
-            body = handler(request, project, *names)
+            try:
+                body = handler(request, project, *names)
+            except Exception as error:  # noqa: BLE001
+                # A client would retry a dropped connection for ten minutes.
+                return refusal(400, "invalid", f"The replay server has no answer: {error!r}")
             time.sleep(project.request_ms / 1000)
-            return Reply(body, headers={"Content-Type": "application/json"})
+            content = body if isinstance(body, bytes) else json.dumps(body).encode()
+            headers = {"Content-Type": "application/json"}
+            if "gzip" in request.headers.get("accept-encoding", ""):
+                return Reply(igzip.compress(content, 1), headers=headers | {"Content-Encoding": "gzip"})
+            return Reply(content, headers=headers)
 
         http.on(pattern, reply)
 
@@ -78,6 +89,7 @@ class RestApi:
 
     def _start(self, project, job_id, configuration):
         self._jobs[job_id] = job = Job(project.id, job_id, configuration)
+        self.jobs_started += 1
         self._bucket.objects |= job.exported
         return job
 

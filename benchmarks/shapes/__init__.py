@@ -23,6 +23,8 @@ _ESCAPES = [
     "naïve",
     "🙂",
 ]
+_SCRIPTS = ["données", "Straße", "Привет", "спасибо", "καλημέρα", "東京都の天気", "こんにちは", "مرحبا"]
+_JSON_PARTS = ['"id":', '"type":"click",', '{"name":', '"value":12.5},', '"https://example.com/a",', "null,"]
 
 
 @dataclass(frozen=True)
@@ -101,13 +103,27 @@ _BIGNUMERIC = c.struct(
     price=c.decimals(c.BIGNUMERIC, 5, 2),
 )
 
+_PROSE = c.struct(
+    id=c.serial(),
+    author=c.phrases(2, 3),
+    body=c.phrases(20, 600, oddities=[*_SCRIPTS * 5, "\n\n"], odd_share=0.6),
+)
+_DOCUMENTS = c.struct(
+    id=c.serial(),
+    received_at=c.instants(),
+    payload=c.phrases(20, 150, separator="", oddities=_JSON_PARTS, odd_share=0.7),
+)
+
 SHAPES = {
-    "flat": Shape(_FLAT, 5000, messages=10),
+    "flat": Shape(_FLAT, 5000, messages=40),
     "hundred": Shape(_wide(100), 1000),
     "sparse": Shape(_wide(700), 500),
     "deep": Shape(c.struct(id=c.serial(), tree=_tree(8)), 2000),
     "structs": Shape(_STRUCTS, 5000),
     "text": Shape(_documents(100, 1000), 250),
+    "prose": Shape(_PROSE, 300),
+    "documents": Shape(_DOCUMENTS, 1000),
+    "vectors": Shape(c.struct(id=c.serial(), embedding=c.repeated(c.floats(), 256, 256)), 500),
     "bytes": Shape(_BYTES, 2000),
     "bignumeric": Shape(_BIGNUMERIC, 5000),
     "ga4": Shape(analytics.ga4_event(), 1000, shard_base="events"),

@@ -1,0 +1,26 @@
+"""What is compared with what, and against which target. Each section is a function of the bench."""
+
+import importlib
+
+from benchmarks.figures import Section
+from benchmarks.sections import footprint, rates, waits
+
+
+def _standalone(module):
+    """A benchmark that needs no replay server."""
+    return lambda _bench: Section(importlib.import_module(f"benchmarks.{module}").report().strip())
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (
+        rates.peers,
+        waits.network,
+        rates.incremental,
+        rates.shapes,
+        rates.features,
+        footprint.memory,
+        footprint.startup,
+        waits.tables,
+    )
+} | {module: _standalone(module) for module in ("files", "partitions")}
