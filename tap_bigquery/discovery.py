@@ -1,23 +1,25 @@
 """Builds the catalog: tables, groups of daily shards, and custom queries."""
 
 import collections
+import contextlib
 import datetime as dt
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any, Protocol
 
 import pyarrow as pa
 
-from tap_bigquery.bigquery import failures, listing, shard_tables
+from tap_bigquery.bigquery import failures, listing, patterns, shard_tables
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.reader import Reader
 from tap_bigquery.bigquery.relation import Relation
-from tap_bigquery.config.settings import Settings, parse_start_date
+from tap_bigquery.bigquery.shard_tables import INTRADAY
+from tap_bigquery.config.settings import Settings
 from tap_bigquery.errors import TapError
 from tap_bigquery.output.schema import object_schema
 from tap_bigquery.replication.shard_bookmark import SHARD_DATE, ShardBookmark, parse_day
-from tap_bigquery.sdk.catalog import new_entry
+from tap_bigquery.sdk.catalog import FULL_TABLE, LOG_BASED, Entry, new_entry
 
 logger = logging.getLogger(__name__)
 
@@ -25,8 +27,13 @@ KIND = "tap-bigquery-kind"
 SHARDS, QUERY = "shards", "query"
 # Google calls the first two unique, but a visit that crosses midnight repeats them.
 _GA360_KEY = ("fullVisitorId", "visitId", "visitStartTime")
+# Google Analytics' bases, whose intraday tables come and go every day.
+_ANALYTICS_BASES = ("ga_sessions", "events")
+
+_UNREADABLE = (failures.DeniedError, failures.MissingError, failures.RefusedError)
 
 RawEntry = dict[str, Any]
+Days = dict[dt.date, str]
 
 
 class Connector(Protocol):
@@ -55,22 +62,16 @@ class Discovery:
     def entries(self) -> list[RawEntry]:
         tables: list[tuple[str, str]] = []
         entries: list[RawEntry | None] = []
-        names = set()
+        names: set[str] = set()
         for dataset, listed in self._tables_by_dataset().items():
             groups = self._shard_groups(dataset, listed)
             grouped = {table for group in groups.values() for table in group.values()}
-            tables += [
-                (dataset, table)
-                for table in listed
-                if table not in grouped and self._connector.is_wanted(table)
-            ]
-            entries += [self._shards_entry(dataset, base, group) for base, group in groups.items()]
+            single = [table for table in listed if table not in grouped and self._connector.is_wanted(table)]
+            patterns.suggest_sharding(dataset, single, self._settings.sharded_tables)
+            tables += [(dataset, table) for table in single]
+            entries += [self._shards_entry(dataset, base, groups) for base in groups]
             names |= {*listed, *groups}
-        for pattern in self._settings.filter_tables:
-            if not any(fnmatchcase(name, pattern) for name in names):
-                logger.warning(
-                    "filter_tables: '%s' matches no table. It is matched without the dataset.", pattern
-                )
+        patterns.warn_of_idle(self._settings, names)
         described = listing.paced_map(lambda table: self._table_entry(*table), tables)
         if tables and not any(described):
             raise TapError("No table could be described. The warnings above say why.")
@@ -87,33 +88,40 @@ class Discovery:
 
     def _tables_by_dataset(self) -> dict[str, list[str]]:
         google, named = self._connector.google, self._settings.datasets
+        refusals: list[TapError] = []
 
         def tables_in(dataset: str) -> list[str] | None:
             try:
                 return listing.list_tables(google, dataset)
-            except (failures.DeniedError, failures.MissingError) as error:
+            except _UNREADABLE as error:
                 if named and isinstance(error, failures.MissingError):
                     raise TapError(
                         f"The dataset '{dataset}' of filter_schemas does not exist in project "
                         f"{self._settings.project_id}. Names are case-sensitive."
                     ) from error
                 logger.warning("Skipping dataset %s: %s", dataset, error)
+                refusals.append(error)
                 return None
 
         datasets = named or listing.list_datasets(google)
         listed = zip(datasets, listing.paced_map(tables_in, datasets), strict=True)
         readable = {dataset: tables for dataset, tables in listed if tables is not None}
         if datasets and not readable:
-            raise TapError("No dataset could be listed. Grant roles/bigquery.dataViewer on those to read.")
+            raise TapError(f"No dataset could be listed. {refusals[0]}")
         return readable
 
-    def _shard_groups(self, dataset: str, tables: list[str]) -> dict[str, dict[dt.date, str]]:
+    def _shard_groups(self, dataset: str, tables: list[str]) -> dict[str, Days]:
         groups = shard_tables.group(tables, self._settings.sharded_tables)
+        groups |= {base + INTRADAY: {} for base in _ANALYTICS_BASES if base in groups.keys() - tables}
+        for base, days in shard_tables.dated(tables).items():
+            daily = base.removesuffix(INTRADAY)
+            if daily != base and any(fnmatchcase(daily, each) for each in self._settings.sharded_tables):
+                groups[base] = days
         for base in groups.keys() & tables:
-            logger.warning(
-                "%s.%s is a table, so its namesakes with dates stay separate streams.", dataset, base
-            )
-            del groups[base]
+            if groups.pop(base):
+                logger.warning(
+                    "%s.%s is a table, so its namesakes with dates stay separate streams.", dataset, base
+                )
         return groups
 
     def _table_entry(self, dataset: str, table: str) -> RawEntry | None:
@@ -124,42 +132,55 @@ class Discovery:
         if not relation.fields:
             logger.warning("Skipping %s, which has no columns.", name)
             return None
-        key = self._connector.choose_replication_key(name, relation)
-        entry = self._entry(name, relation, key, relation.primary_keys, {"schema-name": dataset})
+        method = self._default_method(name, relation)
+        key = None if method else self._connector.choose_replication_key(name, relation)
+        entry = self._entry(name, relation, method, key, relation.primary_keys, {"schema-name": dataset})
         return entry | {"table_name": table, "is_view": relation.kind in ("VIEW", "MATERIALIZED_VIEW")}
 
-    def _shards_entry(self, dataset: str, base: str, tables: Mapping[dt.date, str]) -> RawEntry | None:
-        name = f"{dataset}-{base}"
-        if not (tables := self._connector.wanted_shards(base, tables)):
+    def _shards_entry(self, dataset: str, base: str, groups: Mapping[str, Days]) -> RawEntry | None:
+        name, is_intraday = f"{dataset}-{base}", base.endswith(INTRADAY)
+        tables = self._connector.wanted_shards(base, groups[base])
+        if not (tables or (is_intraday and self._connector.is_wanted(base))):
             return None
-        start = parse_start_date(self._settings.start_date)
-        bookmark = ShardBookmark(parse_day(str(self._bookmarks.get(name, {}).get("replication_key_value"))))
-        earliest = bookmark.earliest(start and start.date(), self._settings.late_row_days)
-        newest_first = {
-            day: tables[day] for day in sorted(tables, reverse=True) if day >= min(earliest, max(tables))
-        }
-        described = _unless_unreadable(name, lambda: self._connector.reflect_shards(dataset, newest_first))
-        if described is None:
+        method = FULL_TABLE if is_intraday else self._settings.default_replication_method
+        typing_from = self._to_describe(name, tables, method) if tables else {}
+        newest_daily = dict(sorted(groups.get(base.removesuffix(INTRADAY), {}).items())[-1:])
+
+        def describe() -> dict[str, Relation]:
+            # An intraday table may be gone by now. A daily one has its columns.
+            with contextlib.suppress(*([failures.MissingError] if is_intraday and newest_daily else [])):
+                if typing_from:
+                    return self._reflect_shards(dataset, typing_from)
+            return self._reflect_shards(dataset, newest_daily)
+
+        if not (described := _unless_unreadable(name, describe)):
             return None
-        fields = shard_tables.union(
-            [[shard_tables.DATE_FIELD], *(shard.fields for shard in described.values())]
-        )
-        for day, shard in described.items():
-            if found := shard_tables.conflict(fields, shard.fields):
-                logger.warning(
-                    "%s: in shard %s, '%s' is %s, not %s. It cannot be synced.", name, tables[day], *found
-                )
-                break
+        fields = _fields_of_shards(name, described)
         declared = next(iter(described.values())).primary_keys
         keys = (*declared, SHARD_DATE) if declared else ()
-        if {field.name for field in fields} >= set(_GA360_KEY):
+        if set(fields.names) >= set(_GA360_KEY):
             keys = _GA360_KEY
-        metadata = {"schema-name": dataset, KIND: SHARDS, "valid-replication-keys": [SHARD_DATE]}
-        logger.info("%s: %d daily shards, replicated by their dates.", name, len(tables))
+        valid = [] if is_intraday else [SHARD_DATE]
+        metadata = {"schema-name": dataset, KIND: SHARDS, "valid-replication-keys": valid}
+        logger.info("%s: %d daily shards, %s.", name, len(tables), method or "replicated by their dates")
         entry = self._entry(
-            name, Relation(fields=pa.schema(fields)), SHARD_DATE, keys, metadata, automatic=[SHARD_DATE]
+            name, Relation(fields=fields), method, SHARD_DATE, keys, metadata, automatic=[SHARD_DATE]
         )
         return entry | {"table_name": base, "is_view": False}
+
+    def _to_describe(self, name: str, tables: Days, method: str | None) -> Days:
+        """The shards that a sync may read, newest first. The nearest stands in if there is none."""
+        start, end = self._settings.start, self._settings.end
+        saved = None if method else self._bookmarks.get(name, {}).get("replication_key_value")
+        earliest = ShardBookmark(parse_day(str(saved))).earliest(
+            start and start.date(), self._settings.late_row_days
+        )
+        last = (end - dt.timedelta(microseconds=1)).date() if end else dt.date.max
+        days = sorted((day for day in tables if day <= last), reverse=True) or [min(tables)]
+        return {day: tables[day] for day in days if day >= min(earliest, days[0])}
+
+    def _reflect_shards(self, dataset: str, tables: Days) -> dict[str, Relation]:
+        return {tables[day]: shard for day, shard in self._connector.reflect_shards(dataset, tables).items()}
 
     def _query_entry(self, query: Mapping[str, Any]) -> RawEntry:
         from tap_bigquery.bigquery.custom_query import describe_query
@@ -172,12 +193,27 @@ class Discovery:
                 raise TapError(f"Its primary key '{unknown[0]}' is not one of its columns.")  # noqa: TRY301
         except TapError as error:
             raise TapError(f"The custom query '{name}' cannot be used: {error}") from error
-        return self._entry(name, relation, key, keys, {KIND: QUERY}) | {"is_view": False}
+        method = self._default_method(name, relation)
+        return self._entry(name, relation, method, key, keys, {KIND: QUERY}) | {"is_view": False}
 
-    def _entry(  # noqa: PLR0913
+    def _default_method(self, name: str, relation: Relation) -> str | None:
+        """None leaves it to the replication key."""
+        method = self._settings.default_replication_method
+        if method == LOG_BASED and not (relation.is_stored or self._settings.staging_dataset):
+            logger.warning(
+                "%s is %s, which has no history to compare, so it stays on its usual method. "
+                "Set staging_dataset to make it LOG_BASED.",
+                name,
+                relation.why_not_direct,
+            )
+            return None
+        return method
+
+    def _entry(  # noqa: PLR0913, PLR0917
         self,
         name: str,
         relation: Relation,
+        method: str | None,
         key: str | None,
         primary_keys: Sequence[str],
         metadata: dict[str, Any],
@@ -197,15 +233,37 @@ class Discovery:
             schema,
             key_properties=primary_keys,
             replication_key=key,
+            method=method,
             stream_metadata={"valid-replication-keys": valid, **metadata},
             automatic=automatic,
         )
+
+
+def _fields_of_shards(stream: str, shards: Mapping[str, Relation]) -> pa.Schema:
+    # Equal schemas are one object, so years of shards cost no more here than their few versions.
+    versions: dict[int, tuple[str, pa.Schema]] = {}
+    for table, shard in shards.items():
+        versions.setdefault(id(shard.fields), (table, shard.fields))
+    fields = shard_tables.union([[shard_tables.DATE_FIELD], *(schema for _, schema in versions.values())])
+    for table, schema in versions.values():
+        if found := shard_tables.conflict(fields, schema):
+            logger.warning("%s: in shard %s, '%s' is %s, not %s. It cannot be synced.", stream, table, *found)
+            break
+    return pa.schema(fields)
+
+
+def warn_of_overridden_patterns(settings: Settings, selected: Iterable[Entry]) -> None:
+    """For the selected entries of a given catalog."""
+    tables: dict[str | None, list[str]] = collections.defaultdict(list)
+    for entry in selected:
+        tables[entry.root.get(KIND)] += filter(None, [entry.raw.get("table_name")])
+    patterns.warn_of_overridden(settings, tables[None], tables[SHARDS])
 
 
 def _unless_unreadable(stream: str, describe: Callable[[], Any]) -> Any:
     """One table that is locked or has just gone must not hide the others."""
     try:
         return describe()
-    except (failures.DeniedError, failures.MissingError, failures.RefusedError) as error:
+    except _UNREADABLE as error:
         logger.warning("Skipping %s: %s", stream, error)
         return None

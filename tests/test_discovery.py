@@ -129,11 +129,13 @@ def test_a_denied_dataset_or_table_is_named_and_the_rest_are_discovered(tap, dat
     listed = [{"datasetReference": {"projectId": "demo-project", "datasetId": name}} for name in names]
     servers.api.on("GET .*/datasets$", {"datasets": listed})
     servers.api.on(f"GET .*/{names[2]}/tables$|tables/locked$", DENIED)
+    servers.api.on(f"GET .*/{names[3]}/tables$", refusal(400, "invalid", "The linked dataset is unlinked"))
 
     output = tap.run("--discover", filter_schemas=[])
 
-    assert streams(json.loads(output.stdout)) == [f"{name}-t" for name in names if name != names[2]]
+    assert streams(json.loads(output.stdout)) == [f"{name}-t" for name in names if name not in names[2:4]]
     assert f"Skipping dataset {names[2]}" in output.warnings
+    assert f"Skipping dataset {names[3]}: The linked" in output.warnings
     assert f"Skipping {names[0]}-locked" in output.warnings
 
 
@@ -148,3 +150,112 @@ def test_a_misspelt_dataset_is_an_error(tap, dataset):
 
     assert "'shoop'" in output.errors
     assert output.stdout == b""
+
+
+def methods(output):
+    found = json.loads(output.stdout)["streams"]
+    return {each["stream"].rpartition("-")[2]: each["replication_method"] for each in found}
+
+
+def test_the_default_method_applies_wherever_it_can(tap, dataset):
+    dataset.execute("""
+        CREATE TABLE $.keyed (updated_at TIMESTAMP); CREATE TABLE $.plain (id INT64);
+        CREATE VIEW $.seen AS SELECT * FROM $.keyed; CREATE TABLE $.events_20240101 (id INT64)
+    """)
+    tap.config |= {"sharded_tables": ["events"], "queries": [{"name": "q", "sql": "SELECT 1 AS id"}]}
+    everywhere = dict.fromkeys(("keyed", "plain", "seen", "events", "q"), "LOG_BASED")
+    everywhere["events_intraday"] = "FULL_TABLE"
+
+    unstaged = tap.run("--discover", default_replication_method="LOG_BASED")
+    staged = tap.run("--discover", default_replication_method="LOG_BASED", staging_dataset=dataset.name)
+    whole = tap.run("--discover", default_replication_method="FULL_TABLE")
+
+    assert methods(unstaged) == everywhere | {"seen": "INCREMENTAL", "q": "FULL_TABLE"}
+    assert unstaged.warnings.count("Set staging_dataset") == 2
+    assert "-seen is a view" in unstaged.warnings
+    assert (methods(staged), staged.warnings) == (everywhere, "")
+    assert methods(whole) == dict.fromkeys(everywhere, "FULL_TABLE")
+    assert b'"replication_key"' not in whole.stdout + staged.stdout
+
+
+def test_intraday_tables_are_one_stream_whether_or_not_one_exists(tap, dataset):
+    dataset.execute("""
+        CREATE TABLE $.events_20240101 (old INT64); CREATE TABLE $.events_20240102 (id INT64);
+        CREATE TABLE $.logs_20240101 (id INT64); CREATE TABLE $.app_intraday_20240101 (id INT64);
+        CREATE TABLE $.events_intraday_20240103 (id INT64);
+        CREATE TABLE $.events_intraday_20240104 (id INT64, new_one DATE)
+    """)
+    tap.config["sharded_tables"] = ["events", "logs", "app"]
+
+    before = tap.discover()
+    dataset.execute("DROP TABLE $.events_intraday_20240103; DROP TABLE $.events_intraday_20240104")
+    after = tap.discover()
+
+    expected = [dataset.stream(name) for name in ("app_intraday", "events", "events_intraday", "logs")]
+    assert streams(before) == streams(after) == expected
+    for catalog, columns in ((before, ["id", "new_one"]), (after, ["id"])):
+        intraday = entry(catalog, "events_intraday")
+        assert list(intraday["schema"]["properties"]) == ["_sdc_shard_date", *columns]
+        assert (intraday["replication_method"], metadata(intraday)["tap-bigquery-kind"]) == (
+            "FULL_TABLE",
+            "shards",
+        )
+
+
+def test_shards_share_columns_of_any_case_and_end_date_bounds_them(tap, dataset, servers):
+    dataset.execute("""
+        CREATE TABLE $.logs_20240101 AS SELECT 1 AS ID, STRUCT('a' AS NAME) AS Who, [STRUCT(1 AS N)] AS Items;
+        CREATE TABLE $.logs_20240102 AS SELECT 2 AS id, STRUCT('b' AS name, 3 AS age) AS who, [STRUCT(2 AS n)] AS items;
+        CREATE TABLE $.logs_20240103 AS SELECT 3 AS id, 'x' AS too_late
+    """)
+    tap.config["sharded_tables"] = ["logs"]
+
+    catalog = tap.discover(end_date="2024-01-03")
+    assert not servers.api.seen("logs_20240103")
+    dataset.execute("DROP TABLE $.logs_20240103")
+
+    assert tap.run(catalog=catalog).records() == [
+        {"_sdc_shard_date": "2024-01-01", "id": 1, "who": {"name": "a", "age": None}, "items": [{"n": 1}]},
+        {"_sdc_shard_date": "2024-01-02", "id": 2, "who": {"name": "b", "age": 3}, "items": [{"n": 2}]},
+    ]
+
+
+def test_a_pattern_that_matches_nothing_gets_its_likely_cause(tap, dataset):
+    dataset.execute(
+        "CREATE TABLE $.orders (id INT64);"
+        + "".join(f"CREATE TABLE $.logs_2024010{day} (id INT64);" for day in "12345")
+    )
+    causes = {
+        "shop.orders": "without the dataset: write 'orders'",
+        "shop-orders": "not the stream's: write 'orders'",
+        "ord%": "write 'ord*'",
+        "ord.*": "write 'ord*'",
+        "ORDERS": "Case matters",
+        "ordres": "Did you mean 'orders'",
+        "orders,users": "an item of its own",
+        "users": "Check filter_schemas",
+        "logs_*": "without the date: write 'logs'",
+    }
+
+    output = tap.run("--discover", filter_tables=[*causes], sharded_tables=["logs_*"])
+
+    for pattern, cause in causes.items():
+        (line,) = (line for line in output.lines("WARNING") if f"'{pattern}' matches no" in line)
+        assert cause in line
+    assert "Add 'logs' to sharded_tables" in output.warnings
+    assert not tap.run("--discover", filter_tables=["orders"]).warnings
+
+
+def test_a_view_is_typed_as_it_is_today(tap, dataset, servers):
+    dataset.execute("CREATE VIEW $.t AS SELECT STRUCT('first' AS a, 'second' AS b) AS s, 1 AS added")
+    members = [{"name": "b", "type": "STRING", "description": "Kept"}, {"name": "a", "type": "STRING"}]
+    stale = {"fields": [{"name": "s", "type": "RECORD", "fields": members}]}
+    servers.api.edit("GET .*/tables/t$", lambda view: view.update(schema=stale))
+
+    output = tap.run(storage_read_endpoint=None)
+
+    assert output.records() == [{"s": {"a": "first", "b": "second"}, "added": 1}]
+    assert output.schema()["s"]["properties"]["b"]["description"] == "Kept"
+
+    servers.api.on("POST .*/jobs$", refusal(403, "accessDenied", "No bigquery.jobs.create permission"))
+    assert list(entry(tap.discover(), "t")["schema"]["properties"]) == ["s"]

@@ -18,7 +18,7 @@ _EXACT = decimal.Context(prec=80)
 
 
 def conform(batch: pa.RecordBatch, fields: pa.Schema, *, pad: bool = False) -> pa.RecordBatch:
-    """Keep only `fields`, at every depth.
+    """Keep only `fields`, at every depth, under their names. As in BigQuery, the case of a name is ignored.
 
     With `pad`, the batch has been through here before, and a field that it lacks is null.
     """
@@ -29,9 +29,10 @@ def conform(batch: pa.RecordBatch, fields: pa.Schema, *, pad: bool = False) -> p
 
 
 def _children(delivered: dict[str, pa.Array], fields: pa.Schema, rows: int, pad: bool) -> list[pa.Array]:  # noqa: FBT001
+    by_any_case = {name.casefold(): array for name, array in delivered.items()}
     children = []
     for field in fields:
-        array = delivered.get(field.name)
+        array = by_any_case.get(field.name.casefold())
         if array is None:
             if not pad:
                 raise _changed(field, "nothing")

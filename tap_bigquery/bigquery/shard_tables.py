@@ -15,23 +15,29 @@ from tap_bigquery.replication.shard_bookmark import SHARD_DATE, parse_day
 DATE_FIELD = types.arrow_schema(
     [{"name": SHARD_DATE, "type": "DATE", "description": "The date in the shard's name."}]
 )[0]
+INTRADAY = "_intraday"
 # Google Analytics replaces these with the day's final table.
-_PROVISIONAL = ("_intraday", "_fresh")
+_PROVISIONAL = (INTRADAY, "_fresh")
 
 
-def group(tables: Iterable[str], patterns: Sequence[str]) -> dict[str, dict[dt.date, str]]:
-    """The shards of each base name that matches a pattern, by day."""
+def dated(tables: Iterable[str]) -> dict[str, dict[dt.date, str]]:
+    """Every table whose name ends in a date, by base name and day."""
     groups: dict[str, dict[dt.date, str]] = {}
     for table in sorted(tables):
         base, _, suffix = table.rpartition("_")
-        wanted = (
-            base
-            and not base.endswith(_PROVISIONAL)
-            and any(fnmatchcase(base, pattern) for pattern in patterns)
-        )
-        if wanted and (day := parse_day(suffix)):
+        if base and (day := parse_day(suffix)):
             groups.setdefault(base, {})[day] = table
     return groups
+
+
+def group(tables: Iterable[str], patterns: Sequence[str]) -> dict[str, dict[dt.date, str]]:
+    """The shards of each base name that matches a pattern. `<base>_intraday` matches only by its exact name."""
+    return {
+        base: days
+        for base, days in dated(tables).items()
+        if (base.endswith(INTRADAY) and base in patterns)
+        or (not base.endswith(_PROVISIONAL) and any(fnmatchcase(base, pattern) for pattern in patterns))
+    }
 
 
 def version(shard: Relation) -> str:
@@ -43,39 +49,39 @@ def version(shard: Relation) -> str:
 
 
 def union(schemas: Iterable[Iterable[pa.Field]]) -> list[pa.Field]:
-    """Every field of any schema, at any depth. Where types differ, the first schema's stands."""
+    """Every field of any schema, at any depth. Where types or the case of names differ, the first stands."""
     merged: dict[str, pa.Field] = {}
     for schema in schemas:
         for field in schema:
-            known = merged.setdefault(field.name, field)
+            known = merged.setdefault(field.name.casefold(), field)
             if known.type != field.type and _kind(known) == _kind(field) and arrays.subfields(known):
-                merged[field.name] = arrays.with_subfields(
+                merged[field.name.casefold()] = arrays.with_subfields(
                     known, union(map(arrays.subfields, (known, field)))
                 )
     return list(merged.values())
 
 
 def shared(wanted: Iterable[pa.Field], shard: Iterable[pa.Field]) -> list[pa.Field]:
-    """The part of `wanted` that the shard has."""
-    present = {field.name: field for field in shard}
+    """The part of `wanted` that the shard has, under the shard's own names."""
+    present = {field.name.casefold(): field for field in shard}
     fields = []
     for field in wanted:
-        if (own := present.get(field.name)) is None:
+        if (own := present.get(field.name.casefold())) is None:
             continue
         if not arrays.subfields(field):
-            fields.append(field)
+            fields.append(field.with_name(own.name))
         else:
             # One field is read even if none is wanted, to tell a NULL struct from a struct of NULLs.
             children = shared(arrays.subfields(field), arrays.subfields(own)) or arrays.subfields(own)[:1]
-            fields.append(arrays.with_subfields(field, children))
+            fields.append(arrays.with_subfields(field, children).with_name(own.name))
     return fields
 
 
 def conflict(wanted: Iterable[pa.Field], shard: Iterable[pa.Field]) -> tuple[str, str, str] | None:
     """The first field whose type differs: its path, the shard's type and the wanted one."""
-    present = {field.name: field for field in shard}
+    present = {field.name.casefold(): field for field in shard}
     for field in wanted:
-        if (own := present.get(field.name)) is None:
+        if (own := present.get(field.name.casefold())) is None:
             continue
         if _kind(own) != _kind(field):
             return field.name, _kind(own), _kind(field)
