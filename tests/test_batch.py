@@ -8,6 +8,7 @@ import threading
 import time
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import s3fs
@@ -236,3 +237,24 @@ def test_keys_that_a_map_announces_also_put_the_newest_version_last(tap, dataset
     output = tap.run(google_storage_bucket=bucket, stream_maps=maps)
 
     assert output.column("email")[-1] == "new@example.com"
+
+
+@pytest.mark.parametrize("file_format", ["parquet", "arrow"])
+def test_a_nested_time_that_starts_as_null_keeps_one_schema(tap, dataset, servers, file_format):
+    dataset.execute("CREATE TABLE $.t (o STRUCT<seen TIMESTAMP>)")
+    values = [{"seen": None}] * 25_000 + [{"seen": dt.datetime(2024, 1, 1, tzinfo=dt.UTC)}]
+    servers.read.tables["t"] = [pa.table({"o": values})]
+
+    output = tap.run(batch_config=batches(file_format))
+
+    assert len(output.files()) == 1
+    assert output.column("o")[-2:] == [{"seen": None}, {"seen": "2024-01-01T00:00:00.000000+00:00"}]
+
+
+def test_a_quiet_run_leaves_no_folder(exporting):
+    first = exporting.run()
+    (folder,) = exporting.folder.glob("tap-bigquery-*")
+
+    assert not exporting.run(state=first.state).files()
+    assert list(exporting.folder.glob("tap-bigquery-*")) == [folder]
+    assert folder.stat().st_mode & 0o777 == 0o700

@@ -20,7 +20,9 @@ def test_about_help_and_version_need_no_config_and_no_google_client(tmp_path):
     )
     assert "singer_sdk" in about.log
     assert not any(name in about.log for name in ("google.cloud", "google.auth", "pyarrow"))
-    assert b"--plan" in bare.run("--help").stdout
+    shown = bare.run("--help").stdout
+    assert b"--plan" in shown
+    assert b"tap-bigquery --config config.json --discover > catalog.json\n" in shown
     assert bare.run("--version").stdout.startswith(b"tap-bigquery v")
 
 
@@ -77,6 +79,8 @@ def test_settings_come_from_the_environment_before_dotenv_before_files(tap, data
         ({"google_storage_bucket": "gs://b/*"}, {}, "google_storage_bucket"),
         ({"job_labels": {"Team": "x"}}, {}, "job_labels has 'Team'"),
         ({"batch_config": {"encoding": {"format": "csv"}}}, {}, "must be one of jsonl, parquet, arrow"),
+        ({"batch_config": {"storage": {"root": "memory://x"}}}, {}, "not a place that a target can read"),
+        ({"datetime_zone": "Europe"}, {}, "datetime_zone has 'Europe'"),
         ({}, {"TAP_BIGQUERY_DRIVE_ACCESS": "ture"}, "drive_access must be of type boolean"),
         ({}, {"TAP_BIGQUERY_QUERIES": "[{"}, "queries is not valid JSON"),
     ],
@@ -89,8 +93,17 @@ def test_a_bad_setting_is_one_error_that_names_it(tap, settings, variables, expe
     assert not output.stdout
 
 
-def test_a_misspelt_setting_is_pointed_out(tap):
-    assert "'filter_table'. Is it 'filter_tables'?" in tap.run("--discover", filter_table=["t"]).warnings
+def test_a_misspelt_setting_is_pointed_out(tap, dataset):
+    dataset.execute("CREATE TABLE $.t (id INT64)")
+    others = ("LOGLEVEL=info", "_SELECT=[]", "FILES_PROTOCOL=s3", "BATCH_CONFIG_BATCH_SIZE=1")
+    (tap.folder / ".env").write_text(
+        "".join(f"TAP_BIGQUERY_{line}\n" for line in ("FILTER_SCHEMA=shop", *others))
+    )
+
+    variable, in_file = tap.run("--discover", "--config=ENV", filter_table=["t"]).lines("WARNING")
+
+    assert "'TAP_BIGQUERY_FILTER_SCHEMA'. Is it 'TAP_BIGQUERY_FILTER_SCHEMAS'?" in variable
+    assert "'filter_table'. Is it 'filter_tables'?" in in_file
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,10 @@ class MapSettings:
         if given.pop(ELSE, None) not in REMOVED:
             raise TapError(f"'{ELSE}' in stream_maps can only be null.")
         self._entries = [_checked_entry(key, rules) for key, rules in given.items()]
+        if not self._drops_rest and (empty := [entry.key for entry in self._entries if entry.rules == {}]):
+            raise TapError(
+                f"'{empty[0]}' in stream_maps has no rules. If it had a null, Meltano dropped it: write __NULL__."
+            )
         try:
             self.flattening = PluginMapper(
                 {**config, "stream_maps": {}}, logging.getLogger()

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from tap_bigquery.output.expressions import WHOLE_RECORD, Expression
-from tap_bigquery.output.schema import JsonSchema, types_of
+from tap_bigquery.output.schema import JsonSchema, kind_of
 
 to_json = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 
@@ -54,7 +54,7 @@ def schema_of(expression: Expression, target: str, columns: dict[str, JsonSchema
         replaced
         and inferred in (_INTEGER, _NUMBER)
         and not isinstance(expression.tree, ast.Call)
-        and _kind(replaced) in (_kind(inferred), "number")
+        and kind_of(replaced) in (kind_of(inferred), "number")
     )
     return replaced if replaced and keeps_type else inferred
 
@@ -89,7 +89,7 @@ class _Inference:
 
     def _arithmetic(self, left: ast.expr, operator: ast.AST, right: ast.expr) -> JsonSchema | None:
         sides = [self.of(left), self.of(right)]
-        kinds = set(map(_kind, sides))
+        kinds = set(map(kind_of, sides))
         if any(side is _INSTANT or side is _DATE for side in sides) and "timedelta" in ast.unparse(right):
             return sides[0]
         if kinds == {"integer"} and not isinstance(operator, ast.Div | ast.Pow):
@@ -109,16 +109,16 @@ class _Inference:
             and _all_fit(constants, varying[0] or {})
         ):
             return varying[0]
-        kinds = set(map(_kind, schemas))
+        kinds = set(map(kind_of, schemas))
         alike = [({"boolean"}, _BOOLEAN), ({"integer"}, _INTEGER), ({"integer", "number"}, _NUMBER)]
         return next((schema for allowed, schema in alike if kinds <= allowed), _STRING)
 
     def _part(self, whole: JsonSchema, part: ast.expr) -> JsonSchema | None:
-        if _kind(whole) == "array":
+        if kind_of(whole) == "array":
             return whole if isinstance(part, ast.Slice) else whole.get("items")
-        if isinstance(part, ast.Constant) and _kind(whole) == "object":
+        if isinstance(part, ast.Constant) and kind_of(whole) == "object":
             return whole.get("properties", {}).get(part.value)
-        return _STRING if _kind(whole) == "string" else None
+        return _STRING if kind_of(whole) == "string" else None
 
     def _result(self, function: ast.expr) -> JsonSchema | None:
         name = ast.unparse(function)
@@ -135,11 +135,6 @@ class _Inference:
         return _DATE if method == "date" else _STRING if method in _TEXT_METHODS else None
 
 
-def _kind(schema: JsonSchema | None) -> str | None:
-    kinds = [kind for kind in types_of(schema or {}) if kind != "null"]
-    return kinds[0] if len(kinds) == 1 else None
-
-
 def _all_fit(values: list[Any], schema: JsonSchema) -> bool:
     try:
         return all(fitted(value, schema) == value for value in values)
@@ -149,7 +144,7 @@ def _all_fit(values: list[Any], schema: JsonSchema) -> bool:
 
 def fitted(value: Any, schema: JsonSchema) -> Any:
     """`value` as `schema` announces it. Anything fits a plain string, as its JSON."""
-    if value is None or (kind := _kind(schema)) is None:
+    if value is None or (kind := kind_of(schema)) is None:
         return value
     if kind == "string":
         return _text(value, schema)

@@ -42,6 +42,12 @@ def types_of(schema: JsonSchema) -> list[str]:
     return [declared] if isinstance(declared, str) else list(declared)
 
 
+def kind_of(schema: JsonSchema | None) -> str | None:
+    """The one type besides null, if there is just one."""
+    kinds = [kind for kind in types_of(schema or {}) if kind != "null"]
+    return kinds[0] if len(kinds) == 1 else None
+
+
 def innermost(schema: JsonSchema) -> JsonSchema:
     """Looking through arrays."""
     return innermost(schema["items"]) if "items" in schema else schema

@@ -10,9 +10,12 @@ import pyarrow.compute as pc
 from tap_bigquery import arrays
 from tap_bigquery.output.encoding import scalars, text
 from tap_bigquery.output.encoding.text import Values
+from tap_bigquery.output.schema import JsonSchema, kind_of
 
 # A look-up is twice as fast as `hexlify`, and lets other threads run.
 _HEX_PAIRS = pa.array(np.frombuffer(bytes(range(256)).hex().encode(), np.uint16))
+
+_JSON_SCALARS = {"integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_(), "string": pa.string()}
 
 
 class Speller:
@@ -63,3 +66,27 @@ def json_as_text(array: pa.Array) -> pa.StringArray:
     """For a column that must be a string: a JSON string loses its quotes, any other value keeps its JSON."""
     texts = array.storage.to_pylist()
     return pa.array([msgspec.json.decode(t) if t and t[0] == '"' else t for t in texts], pa.string())
+
+
+def json_as_declared(array: pa.Array, schema: JsonSchema) -> pa.Array:
+    """Free-form JSON as the one type that `schema` declares, so that every batch has the same."""
+    if kind_of(schema) is None:
+        return array.storage
+    declared = _arrow_type(schema)
+    if declared in (None, pa.string()):
+        return json_as_text(array)
+    if not pa.types.is_nested(declared):
+        return array.storage.cast(declared)
+    return pa.array([each and msgspec.json.decode(each) for each in array.storage.to_pylist()], declared)
+
+
+def _arrow_type(schema: JsonSchema) -> pa.DataType | None:
+    """None if any part of it is left open."""
+    kind = kind_of(schema)
+    if kind == "array":
+        item = _arrow_type(schema.get("items", {}))
+        return None if item is None else pa.list_(item)
+    if kind == "object":
+        members = {name: _arrow_type(member) for name, member in schema.get("properties", {}).items()}
+        return pa.struct(members) if members and None not in members.values() else None
+    return _JSON_SCALARS.get(kind or "")

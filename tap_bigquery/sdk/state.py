@@ -45,11 +45,12 @@ def understood(given: dict[str, Any]) -> dict[str, Any]:
 
 def refuse_foreign(saved: dict[str, Any]) -> None:
     """Of one stream's state: another tap's bookmark must not be taken for none."""
-    if "replication_key_value" in saved or "changes" in saved:
+    if saved.get("replication_key_value") is not None or "changes" in saved:
         return
-    if saved.get("partitions"):
+    if saved.get("partitions") or (saved and not any("replication_" in key for key in saved)):
+        found = "partitions" if saved.get("partitions") else "', '".join(saved)
         raise TapError(
-            "Its state has only 'partitions', which this tap does not write. Give it a replication_key and a "
+            f"Its state has only '{found:.80}', which this tap cannot resume from. Give it a replication_key and a "
             "replication_key_value, or remove its entry to read everything again."
         )
 

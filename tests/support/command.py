@@ -1,5 +1,6 @@
 """Runs the real commands as subprocesses, and reads what they wrote."""
 
+import copy
 import decimal
 import gzip
 import json
@@ -110,6 +111,10 @@ class Output:
     def lines(self, level):
         return [line for line in self.log.splitlines() if f"| {level}" in line]
 
+    def failure(self, stream):
+        (line,) = (line for line in self.lines("ERROR") if f"Stream '{stream}' failed" in line)
+        return line
+
     @property
     def warnings(self):
         return "\n".join(self.lines("WARNING"))
@@ -176,6 +181,12 @@ def finish(process, already_read=b""):
 def entry(catalog, table):
     (found,) = (each for each in catalog["streams"] if table in (each.get("table_name"), each["stream"]))
     return found
+
+
+def cloned(catalog, streams):
+    """The catalog's only table under each of several names, so that one run serves many cases."""
+    (only,) = catalog["streams"]
+    return {"streams": [copy.deepcopy(only) | {"tap_stream_id": name, "stream": name} for name in streams]}
 
 
 def metadata(catalog_entry, *path):
