@@ -44,12 +44,16 @@ def wildcard(path: str) -> str:
     return re.sub(r"\d+(?=-of-[^/]*$)", "*", path)
 
 
-def current_exports(paths: Iterable[str]) -> list[Export]:
-    """For each folder that has any, its newest whole export, or else its newest. Other files are left out."""
+def exports(paths: Iterable[str]) -> list[Export]:
+    """Whole or not. Other files are left out."""
     groups = collections.defaultdict(list)
     for path in paths:
         if "-of-" in path and (match := _PATH.fullmatch(path)):
             groups[match["id"], match["folder"] or "", int(match["count"])].append(path)
-    exports = (Export(*key, tuple(found)) for key, found in groups.items())
-    ranked = sorted(exports, key=lambda export: (export.is_whole, export))
+    return [Export(*key, tuple(found)) for key, found in groups.items()]
+
+
+def current_exports(paths: Iterable[str]) -> list[Export]:
+    """For each folder that has any, its newest whole export, or else its newest."""
+    ranked = sorted(exports(paths), key=lambda export: (export.is_whole, export))
     return list({export.folder: export for export in ranked}.values())

@@ -8,6 +8,7 @@ from typing import IO, Any
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.config.inputs import parse_json_object
 from tap_bigquery.errors import TapError, trying_to
+from tap_bigquery.partitions import periods
 from tap_bigquery.partitions.formats import format_of
 from tap_bigquery.partitions.layout import TABLE_FILE, File
 
@@ -36,16 +37,25 @@ class Archive:
                 f"{self.uri(subfolders[0])}/ is a folder, where only a partition's files belong. "
                 "Move it, or check --gcs-prefix."
             )
-        return [File(path, entry["size"]) for path, entry in entries.items()]
+        return [File(path, entry["size"], entry.get("crc32c")) for path, entry in entries.items()]
+
+    def partitions(self) -> list[str]:
+        """The folders that are named like one, in order."""
+        folders = (path for path, entry in self._entries("").items() if entry["type"] != "file")
+        return sorted(filter(periods.is_partition, folders))
 
     def has_rows(self, files: Iterable[File]) -> bool:
         """Only a plain JSON file is zero bytes long when it is empty."""
         for file in sorted(files, key=lambda file: file.size, reverse=True):
             if file.size:
                 with self.opened(file) as content:
-                    if format_of(file.path).has_rows(content):
+                    if any(format_of(file.path).row_counts(content)):
                         return True
         return False
+
+    def count_rows(self, file: File) -> int:
+        with self.opened(file) as content:
+            return sum(format_of(file.path).row_counts(content))
 
     @contextlib.contextmanager
     def opened(self, file: File) -> Iterator[IO[bytes]]:
@@ -77,15 +87,16 @@ class Archive:
         match definition:
             case {
                 "tableReference": {"projectId": str(), "datasetId": str(), "tableId": str()},
-                "schema": {"fields": list()},
+                "schema": {"fields": list(fields)},
                 "timePartitioning": {"type": "HOUR" | "DAY" | "MONTH" | "YEAR"},
-            }:
+            } if _are_fields(fields):
                 return definition
         raise TapError(f"{self.uri(TABLE_FILE)} does not describe an exported table. Restore or delete it.")
 
-    def write_definition(self, definition: dict[str, Any]) -> None:
-        with self._explained("write", TABLE_FILE):
-            self._filesystem.pipe_file(self.uri(TABLE_FILE), json.dumps(definition, indent=2).encode())
+    def write_definition(self, definition: dict[str, Any], folder: str = "") -> None:
+        path = folder + TABLE_FILE
+        with self._explained("write", path):
+            self._filesystem.pipe_file(self.uri(path), json.dumps(definition, indent=2).encode())
 
     def _entries(self, start: str) -> dict[str, dict[str, Any]]:
         # Listed from the bucket, so that a missing bucket is not taken for an empty folder.
@@ -105,3 +116,12 @@ class Archive:
         self, action: str, path: str, remedy: str = _ACCESS_REMEDY
     ) -> contextlib.AbstractContextManager[None]:
         return trying_to(f"{action} {self.uri(path)}", remedy)
+
+
+def _are_fields(fields: Any) -> bool:
+    return isinstance(fields, list) and all(
+        isinstance(field, dict)
+        and all(isinstance(field.get(key), str) for key in ("name", "type"))
+        and _are_fields(field.get("fields", []))
+        for field in fields
+    )

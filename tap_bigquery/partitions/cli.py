@@ -1,8 +1,6 @@
 """The command line. Google's libraries load once the input has been checked."""
 
 import dataclasses
-import logging
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,9 +15,6 @@ from tap_bigquery.config.settings import CONFIG_SCHEMA, Settings, with_credentia
 from tap_bigquery.errors import TapError
 from tap_bigquery.partitions.formats import COMPRESSIONS, FORMATS
 from tap_bigquery.partitions.periods import Period
-
-# The SDK adds these to the tap's schema, so a config file that is shared with the tap may have them.
-_SDK_SETTINGS = ("stream_map", "faker_config", "flattening_")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +31,8 @@ class Options:
     parallel: int
     only: str | None
     dry_run: bool
+    visible_only: bool
+    unprotected: bool
     config: Sequence[str]
 
 
@@ -70,11 +67,17 @@ class _Command(click.Command):
 @click.option("--parallel", type=click.IntRange(1, 100), default=32, show_default=True, help="Jobs at once.")
 @click.option("--only", metavar="IDS", help="Of the range, only these partitions: 20240103,20240107.")
 @click.option("--dry-run", is_flag=True, help="List what would be replaced, and change nothing.")
+@click.option(
+    "--visible-only",
+    is_flag=True,
+    help="Under row access policies or masking, export what this identity sees.",
+)
+@click.option("--unprotected", is_flag=True, help="Import such an export, into a table without its policies.")
 @click.option("--config", multiple=True, metavar="FILE", help="The tap's config file, or ENV (the default).")
 def main(**options: Any) -> None:
     """Export a table's partitions to Cloud Storage, one folder each, or import them from there."""
     with errors.exit_on_failure():
-        _set_up_logging()
+        errors.log_to_stderr()
         _run(Options(**options))
 
 
@@ -90,6 +93,7 @@ def _run(options: Options) -> None:
     from tap_bigquery.bigquery.jobs import JobRunner
     from tap_bigquery.partitions import running, tables
     from tap_bigquery.partitions.archive import Archive
+    from tap_bigquery.partitions.destination import Destination
     from tap_bigquery.partitions.exporting import Exporter
     from tap_bigquery.partitions.importing import Importer
 
@@ -106,22 +110,35 @@ def _run(options: Options) -> None:
             file_format=file_format,
             compression=compression,
             dry_run=options.dry_run,
+            visible_only=options.visible_only,
         )
     else:
-        operation = Importer(google, jobs, archive, table, dry_run=options.dry_run)
+        destination = Destination(
+            google, archive, table, dry_run=options.dry_run, unprotected=options.unprotected
+        )
+        operation = Importer(google, jobs, archive, destination, dry_run=options.dry_run)
     running.run_all(operation, period.partitions(operation.unit), jobs, options.parallel)
 
 
 def _read_settings(sources: Sequence[str], project: str | None) -> Settings:
-    config = inputs.read_config_files(path for path in sources if path != "ENV")
-    if not sources or "ENV" in sources:
-        config |= inputs.read_environment(CONFIG_SCHEMA, "TAP_BIGQUERY_")
-    if project is not None:
-        config["project_id"] = project
-    if not config.get("project_id"):
-        raise TapError("No project is named. Give --project, or set project_id.")
-    own = {name: value for name, value in config.items() if not name.startswith(_SDK_SETTINGS)}
-    return Settings.from_config(inputs.validated(with_credentials_as_text(own), CONFIG_SCHEMA))
+    from singer_sdk.helpers.capabilities import FLATTENING_CONFIG, STREAM_MAPS_CONFIG
+
+    def with_project(config: dict[str, Any]) -> dict[str, Any]:
+        if project is not None:
+            config["project_id"] = project
+        if not config.get("project_id"):
+            raise TapError("No project is named. Give --project, or set project_id.")
+        return with_credentials_as_text(config)
+
+    # The SDK adds these to the tap's schema, so settings that are shared with the tap may have them.
+    known = STREAM_MAPS_CONFIG["properties"] | FLATTENING_CONFIG["properties"] | CONFIG_SCHEMA["properties"]
+    config = inputs.resolved(
+        inputs.read_config_files(sources),
+        CONFIG_SCHEMA | {"properties": known},
+        env_prefix="TAP_BIGQUERY_" if not sources or "ENV" in sources else None,
+        normalize=with_project,
+    )
+    return Settings.from_config(config)
 
 
 def _archive_root(settings: Settings, prefix: str) -> str:
@@ -132,9 +149,3 @@ def _archive_root(settings: Settings, prefix: str) -> str:
         raise TapError(
             f"--gcs-prefix has '{prefix[:80]}', but takes gs://bucket/prefix, with none of * ? [ ] # in it."
         ) from None
-
-
-def _set_up_logging() -> None:
-    logging.basicConfig(format="{asctime} | {levelname:8s} | {message}", style="{")
-    level = (os.environ.get("TAP_BIGQUERY_LOGLEVEL") or os.environ.get("LOGLEVEL") or "").upper()
-    logging.getLogger("tap_bigquery").setLevel(logging.getLevelNamesMapping().get(level, logging.INFO))

@@ -8,20 +8,24 @@ from typing import Any
 
 from google.cloud import bigquery
 
+from tap_bigquery import export_names
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.jobs import JobRunner
 from tap_bigquery.bigquery.relation import Relation
 from tap_bigquery.bigquery.types import bigquery_type
 from tap_bigquery.errors import RunError, TapError, describe
-from tap_bigquery.partitions import layout, tables
+from tap_bigquery.partitions import access, layout, tables
 from tap_bigquery.partitions.archive import Archive
 from tap_bigquery.partitions.formats import AVRO, Format
 from tap_bigquery.partitions.layout import File
+from tap_bigquery.partitions.replacing import Replacer
 
 logger = logging.getLogger(__name__)
 
 
 class Exporter:
+    """The export operation. Safe to share between threads, one partition each."""
+
     def __init__(  # noqa: PLR0913
         self,
         google: Google,
@@ -32,6 +36,7 @@ class Exporter:
         file_format: Format,
         compression: str,
         dry_run: bool,
+        visible_only: bool,
     ) -> None:
         """Refuses what no partition could get past."""
         table = tables.find(google, reference)
@@ -39,8 +44,8 @@ class Exporter:
             raise TapError(f"There is no table {reference}. Check --project, --dataset and --table.")
         self.unit = tables.partition_unit(table)
         self._client, self._jobs, self._archive, self._table = google.client, jobs, archive, table
-        self._dry_run = dry_run
-        self._id, self._extension = layout.new_export_id(), file_format.extension(compression)
+        self._dry_run, self._visible_only = dry_run, visible_only
+        self._id, self._extension = export_names.new_id(), file_format.extension(compression)
         self._config = bigquery.ExtractJobConfig(
             destination_format=file_format.api_name,
             compression=compression.upper(),
@@ -51,6 +56,18 @@ class Exporter:
         self._definition, self._saved_definition = tables.definition(table), archive.read_definition()
         self._definition_lock = threading.Lock()
         self._require_own_prefix()
+        self._replacer = Replacer(archive, self._id, self._saved_definition, self._definition)
+        if access.has_row_policies(google, table):
+            self._accept_restriction()
+            logger.warning(
+                "The table has row access policies: this export holds only what this identity sees."
+            )
+        if (self._saved_definition or {}).get(access.RESTRICTED):
+            self._definition[access.RESTRICTED] = True  # partitions of that run may remain
+        if protected := access.protected_columns(self._definition):
+            logger.warning(
+                "Whoever can read the bucket will see these protected columns: %s.", ", ".join(protected)
+            )
         _warn_of_gaps(Relation.from_table(table), file_format)
 
     def title(self, partition: str) -> str:
@@ -66,10 +83,23 @@ class Exporter:
             # Listed before any copy, so that of two overlapping runs only one can remove the other's files.
             earlier = self._archive.files(partition)
             self._save_definition()
-            if has_rows:
-                self._publish(partition, [file for file in staged if file.size])
-            self._retire(earlier, is_superseded=has_rows)
+            new = [file for file in staged if file.size and has_rows]
+            self._publish(partition, new)
+            self._replacer.retire(earlier, new)
         return "succeeded" if has_rows else "succeeded: no rows"
+
+    def conclude(self) -> None:
+        """An empty range is exported as it is."""
+
+    def _accept_restriction(self) -> None:
+        if not self._visible_only:
+            raise RunError(
+                f"{tables.short_name(self._table.reference)} is under row access policies or masking, so an export "
+                "may lack data, and its files would be protected by neither. Give --visible-only to export what "
+                "this identity sees."
+            )
+        with self._definition_lock:
+            self._definition = self._definition | {access.RESTRICTED: True}
 
     def _require_own_prefix(self) -> None:
         if self._saved_definition and (saved := _origin(self._saved_definition)) != _origin(self._definition):
@@ -86,6 +116,8 @@ class Exporter:
             return self._client.extract_table(source, uri, job_id=job_id, job_config=self._config, **options)
 
         job = self._jobs.run(start, self._table.location)
+        if access.was_restricted(job):
+            self._accept_restriction()
         staged = [file for file in self._archive.files(staging) if file.name.startswith(f"{job.job_id}-")]
         if (counts := job.destination_uri_file_counts) and sum(counts) != len(staged):
             raise TapError(
@@ -99,34 +131,20 @@ class Exporter:
         with self._definition_lock:
             if self._saved_definition != self._definition:
                 try:
+                    if self._replacer.dropped_columns:
+                        self._replacer.keep_definition()
                     self._archive.write_definition(self._definition)
                 except TapError as error:
                     raise RunError(str(error)) from error
                 self._saved_definition = self._definition
 
     def _publish(self, partition: str, staged: Sequence[File]) -> None:
-        names = layout.file_names(self._id, len(staged), self._extension)
+        names = export_names.file_names(self._id, len(staged), self._extension)
         with contextlib.ExitStack() as undo:
             for file, name in zip(staged, names, strict=True):
                 undo.callback(self._discard, f"{partition}/{name}")
                 self._archive.copy(file.path, f"{partition}/{name}")
             undo.pop_all()
-
-    def _retire(self, earlier: Sequence[File], *, is_superseded: bool) -> None:
-        """Files from elsewhere, or of a partition that has since expired, may be the only copy of their rows."""
-        kept = [file for file in earlier if not (is_superseded and file.is_own)]
-        aside = f"{layout.REPLACED}/{self._id}"
-        for file in kept:
-            self._archive.copy(file.path, f"{aside}/{file.path}")
-        for file in earlier:
-            self._archive.delete(file.path)
-        if kept:
-            logger.warning(
-                "Moved %s to %s/, because %s.",
-                kept[0].path + (f" and {len(kept) - 1} more" if len(kept) > 1 else ""),
-                self._archive.uri(aside),
-                "this command deletes only its own files" if is_superseded else "the partition is now empty",
-            )
 
     @contextlib.contextmanager
     def _staging(self, partition: str) -> Iterator[str]:
@@ -153,8 +171,7 @@ def _only_warning() -> Iterator[None]:
 
 
 def _origin(definition: dict[str, Any]) -> str:
-    table = bigquery.TableReference.from_api_repr(definition["tableReference"])
-    return f"{table} by {definition['timePartitioning']['type'].lower()}"
+    return f"{tables.origin(definition)} by {definition['timePartitioning']['type'].lower()}"
 
 
 def _warn_of_gaps(relation: Relation, file_format: Format) -> None:

@@ -1,61 +1,44 @@
 """Replaces a partition with the files of its folder, in one load job."""
 
-import datetime as dt
-import functools
+import contextlib
 import logging
-import threading
+import time
 from collections.abc import Sequence
+from typing import Any
 
-import pyarrow.parquet as pq
 from google.cloud import bigquery
 
+from tap_bigquery import export_names, signals
+from tap_bigquery.bigquery import failures, retries
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.jobs import JobRunner
-from tap_bigquery.bigquery.relation import Relation
-from tap_bigquery.errors import RunError, TapError
-from tap_bigquery.partitions import layout, periods, tables
+from tap_bigquery.errors import TapError
+from tap_bigquery.partitions import layout, tables
 from tap_bigquery.partitions.archive import Archive
-from tap_bigquery.partitions.formats import AVRO, PARQUET, Format, format_of
+from tap_bigquery.partitions.destination import Destination, require_unexpired
+from tap_bigquery.partitions.formats import Format, format_of
 from tap_bigquery.partitions.layout import File
 
 logger = logging.getLogger(__name__)
 
 _MOST_URIS = 10_000
+# How long a load that was asked to cancel is watched, to learn whether it did.
+_SETTLING_SECONDS = 10
 
 
 class Importer:
+    """The import operation: picks each folder's files, checks them against the table, and loads them."""
+
     def __init__(
-        self,
-        google: Google,
-        jobs: JobRunner,
-        archive: Archive,
-        reference: bigquery.TableReference,
-        *,
-        dry_run: bool,
+        self, google: Google, jobs: JobRunner, archive: Archive, destination: Destination, *, dry_run: bool
     ) -> None:
-        """Refuses what no partition could get past."""
-        self._google, self._jobs, self._archive, self._reference = google, jobs, archive, reference
+        self._google, self._jobs, self._archive, self._destination = google, jobs, archive, destination
         self._dry_run = dry_run
-        self._name = tables.short_name(reference)
-        self._table, self._exported = tables.find(google, reference), archive.read_definition() or {}
-        self._creation_lock = threading.Lock()
-        exported_unit = self._exported.get("timePartitioning", {}).get("type")
-        if self._table is None and not self._exported:
-            raise TapError(
-                f"There is no table {reference}, and no {archive.uri(layout.TABLE_FILE)} to create it from. "
-                "Check --table and --gcs-prefix, or create the partitioned table first."
-            )
-        self.unit: str = tables.partition_unit(self._table) if self._table else exported_unit
-        if exported_unit not in (None, self.unit):
-            raise TapError(
-                f"{self._name} is partitioned by {self.unit.lower()}, but the export by {exported_unit.lower()}. "
-                "Import into a new table."
-            )
-        if self._table and Relation.from_table(self._table).is_streaming:
-            logger.warning("The table has a streaming buffer, whose rows this import does not replace.")
+        self._found_files = self._found_rows = False
+        self.unit = destination.unit
 
     def title(self, partition: str) -> str:
-        return f"importing {self._archive.uri(partition)}/* to {self._name}${partition}"
+        return f"importing {self._archive.uri(partition)}/* to {self._destination.name}${partition}"
 
     def run(self, partition: str) -> str:
         found = self._archive.files(partition)
@@ -64,80 +47,95 @@ class Importer:
             logger.warning(
                 "%s/: ignoring the files that an unfinished export left.", self._archive.uri(partition)
             )
+        if not files:
+            return "skipped: no files"
+        self._found_files = True
         if not self._archive.has_rows(files):
-            return "skipped: only empty files" if files else "skipped: no files"
+            return "skipped: only empty files"
+        self._found_rows = True
         files = [file for file in files if file.size]
         file_format, uris = _common_format(files), self._uris(files)
-        table = self._destination()
-        _require_unexpired(table, partition)
-        if file_format is PARQUET:
-            self._require_columns(table, files[0])
-        if self._dry_run:
-            return f"would replace the partition with {len(files)} {file_format.name} file{'s' * (len(files) > 1)}"
-        start = functools.partial(
-            self._google.client.load_table_from_uri,
-            uris,
-            tables.partition_of(self._reference, partition),
-            job_config=self._load_config(table, file_format),
-        )
-        self._jobs.run(start, table.location)
+        with self._destination.prepared(file_format) as table:
+            if table:
+                require_unexpired(table, partition)
+            if table and self._destination.dictates_schema(table, file_format):
+                self._require_columns(table, files[0])
+            if self._dry_run:
+                return f"would replace the partition with {len(files)} {file_format.name} file{'s' * (len(files) > 1)}"
+            self._load(uris, partition, table, file_format)
         return "succeeded"
+
+    def conclude(self) -> None:
+        if self._found_rows:
+            return
+        if self._found_files:
+            raise TapError(f"Nothing to import: in {self._archive.uri()}, these dates have only empty files.")
+        held = self._archive.partitions()
+        raise TapError(
+            f"Nothing to import: {self._archive.uri()} has no files for these dates. "
+            + (
+                f"Its folders run from {held[0]} to {held[-1]}. Check --start and --end."
+                if held
+                else "It has no partition's folder at all. Check --gcs-prefix."
+            )
+        )
 
     def _uris(self, files: Sequence[File]) -> list[str]:
         """By name, while one job can take them: were one to vanish now, a wildcard would load the rest and succeed."""
         if starred := [file.name for file in files if "*" in file.name]:
             raise TapError(f"BigQuery would take the name {starred[0]} for a wildcard. Rename the file.")
         if len(files) > _MOST_URIS and files[0].is_own:
-            return [self._archive.uri(layout.export_wildcard(files[0]))]
+            return [self._archive.uri(export_names.wildcard(files[0].path))]
         return [self._archive.uri(file.path) for file in files]
 
-    def _destination(self) -> bigquery.Table:
-        """A missing table is made only once there are rows for it."""
-        with self._creation_lock:
-            if self._table is None:
-                self._table = (
-                    bigquery.Table.from_api_repr(self._exported) if self._dry_run else self._create()
-                )
-                logger.info("%s %s.", "Would create" if self._dry_run else "Created", self._name)
-            return self._table
-
-    def _create(self) -> bigquery.Table:
-        try:
-            return tables.create(self._google, self._reference, self._exported)
-        except TapError as error:
-            raise RunError(f"Cannot create {self._name}: {error}") from error
-
     def _require_columns(self, table: bigquery.Table, file: File) -> None:
-        """A Parquet load that is given a schema could leave out other columns without a word."""
+        """A load that is given a schema could leave out a Parquet or Avro file's other columns without a word."""
+        if not (columns := format_of(file.path).columns):
+            return
         with self._archive.opened(file) as content:
-            in_file = pq.read_schema(content)
-        known = {path.casefold() for path, _ in tables.columns(Relation.from_table(table).fields)}
-        if unknown := [path for path, _ in tables.columns(in_file) if path.casefold() not in known]:
-            raise TapError(
-                f"The files have a column {unknown[0]}, which {self._name} lacks. Add it to the table."
-            )
+            in_file = columns(content)
+        known = {path.casefold(): field for path, field in tables.schema_fields(table.to_api_repr())}
+        for path in in_file:
+            # A RANGE has members in a file, but none in the table's schema.
+            parent = known.get(path.rpartition(".")[0].casefold(), {})
+            if path.casefold() not in known and parent.get("type") != "RANGE":
+                raise TapError(
+                    f"The files have a column {path}, which {self._destination.name} lacks. Add it to the table."
+                )
 
-    def _load_config(self, table: bigquery.Table, file_format: Format) -> bigquery.LoadJobConfig:
-        config = bigquery.LoadJobConfig(
-            source_format=file_format.api_name,
-            # With a decorator, this replaces the partition alone and leaves the schema as it is.
-            write_disposition=bigquery.WriteDisposition.WRITE_TRUNCATE,
-            create_disposition=bigquery.CreateDisposition.CREATE_NEVER,
-            labels=self._jobs.labels(f"{self._reference.dataset_id}-{self._reference.table_id}"),
+    def _load(
+        self, uris: list[str], partition: str, table: bigquery.Table | None, file_format: Format
+    ) -> None:
+        reference, config = self._destination.reference, self._destination.load_config(table, file_format)
+        config.labels = self._jobs.labels(f"{reference.dataset_id}-{reference.table_id}")
+        started: list[bigquery.LoadJob] = []
+
+        def start(**options: Any) -> bigquery.LoadJob:
+            target = tables.partition_of(reference, partition)
+            started.append(
+                self._google.client.load_table_from_uri(uris, target, job_config=config, **options)
+            )
+            return started[-1]
+
+        try:
+            self._jobs.run(start, table.location if table else None)
+        except (TapError, signals.Interrupted):
+            if not (started and _succeeded_anyway(started[-1], partition)):
+                raise
+
+
+def _succeeded_anyway(job: bigquery.LoadJob, partition: str) -> bool:
+    """Cancelling is only a request. A load that outran it has replaced its partition."""
+    deadline = time.monotonic() + _SETTLING_SECONDS
+    with contextlib.suppress(TapError), failures.explained():
+        while job.state != "DONE" and time.monotonic() < deadline:
+            time.sleep(0.25)
+            job.reload(retry=retries.Retry(1), timeout=_SETTLING_SECONDS / 2)
+    if job.state != "DONE":
+        logger.warning(
+            "The job %s has not ended, and may yet replace the partition %s.", job.job_id, partition
         )
-        # A decorator alone can be taken to ask for daily, unclustered partitions, which the table then refuses.
-        config.time_partitioning = bigquery.TimePartitioning.from_api_repr(
-            tables.definition(table)["timePartitioning"]
-        )
-        if table.clustering_fields:
-            config.clustering_fields = table.clustering_fields
-        if file_format is AVRO:
-            config.use_avro_logical_types = True
-        else:
-            config.schema = table.schema  # Parquet alone does not tell DATETIME from TIMESTAMP
-        if file_format is PARQUET:
-            config.parquet_options = bigquery.ParquetOptions.from_api_repr({"enableListInference": True})
-        return config
+    return job.state == "DONE" and not job.error_result
 
 
 def _common_format(files: Sequence[File]) -> Format:
@@ -148,13 +146,3 @@ def _common_format(files: Sequence[File]) -> Format:
             f"The folder mixes {names} files, and one job loads one format. Remove all but one kind."
         )
     return first
-
-
-def _require_unexpired(table: bigquery.Table, partition: str) -> None:
-    lifetime_ms = table.time_partitioning and table.time_partitioning.expiration_ms
-    age = dt.datetime.now(dt.UTC) - periods.last_hour(partition) - dt.timedelta(hours=1)
-    if lifetime_ms and age.total_seconds() * 1000 >= lifetime_ms:
-        raise TapError(
-            "The partition is past the table's partition expiration, so BigQuery would drop its rows at once. "
-            "Raise or remove partition_expiration_days on the table."
-        )

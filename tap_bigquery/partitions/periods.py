@@ -33,6 +33,16 @@ def last_hour(partition: str) -> dt.datetime:
     return first.replace(month=first.month + 1) - dt.timedelta(hours=1)
 
 
+def is_partition(name: str) -> bool:
+    with contextlib.suppress(TapError):
+        return _parse("", name) == name
+    return False
+
+
+def unit_of(partition: str) -> str:
+    return next(unit for unit, length in _ID_LENGTHS.items() if length == len(partition))
+
+
 def _partition_at(hour: dt.datetime, unit: str) -> str:
     return f"{hour.year:04}{hour:%m%d%H}"[: _ID_LENGTHS[unit]]
 

@@ -13,7 +13,14 @@ from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.relation import Relation
 from tap_bigquery.errors import TapError
 
-_KEPT_PROPERTIES = ("tableReference", "schema", "clustering", "description", "defaultCollation")
+_KEPT_PROPERTIES = (
+    "tableReference",
+    "schema",
+    "clustering",
+    "description",
+    "defaultCollation",
+    "resourceTags",
+)
 
 
 def reference(project: str, dataset: str, table: str) -> bigquery.TableReference:
@@ -42,12 +49,19 @@ def find(google: Google, table: bigquery.TableReference) -> bigquery.Table | Non
         return None
 
 
-def create(google: Google, table: bigquery.TableReference, exported: dict[str, Any]) -> bigquery.Table:
-    resource = exported | {"tableReference": table.to_api_repr()}
+def origin(exported: dict[str, Any]) -> bigquery.TableReference:
+    return bigquery.TableReference.from_api_repr(exported["tableReference"])
+
+
+def like(exported: dict[str, Any], table: bigquery.TableReference) -> bigquery.Table:
+    """`exported` may also be all that `bq show` prints."""
+    resource = exported | {"tableReference": table.to_api_repr(), "type": "TABLE"}
+    return bigquery.Table.from_api_repr(definition(bigquery.Table.from_api_repr(resource)))
+
+
+def create(google: Google, table: bigquery.Table) -> bigquery.Table:
     with failures.explained():
-        return google.client.create_table(
-            bigquery.Table.from_api_repr(resource), exists_ok=True, retry=google.retry
-        )
+        return google.client.create_table(table, exists_ok=True, retry=google.retry)
 
 
 def partition_unit(table: bigquery.Table) -> str:
@@ -70,7 +84,21 @@ def definition(table: bigquery.Table) -> dict[str, Any]:
         kept["requirePartitionFilter"] = True
     if relation.primary_keys:
         kept["tableConstraints"] = {"primaryKey": {"columns": list(relation.primary_keys)}}
+    if key := resource.get("encryptionConfiguration", {}).get("kmsKeyName"):
+        # BigQuery reports the key's version, but takes only the key.
+        kept["encryptionConfiguration"] = {"kmsKeyName": key.partition("/cryptoKeyVersions/")[0]}
     return kept
+
+
+def schema_fields(resource: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Of a table's REST resource, at every depth, with their dotted paths."""
+
+    def walk(holder: dict[str, Any], parent: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        for field in holder.get("fields", ()):
+            yield parent + field["name"], field
+            yield from walk(field, f"{parent}{field['name']}.")
+
+    return walk(resource.get("schema", {}), "")
 
 
 def columns(fields: Iterable[pa.Field], parent: str = "") -> Iterator[tuple[str, pa.Field]]:

@@ -2,7 +2,7 @@
 
 An extract reads that partition alone, and writes at least one file. A load with WRITE_TRUNCATE replaces that
 partition alone, wholly or not at all, and fails on a row that belongs elsewhere. Without a decorator it replaces
-the table.
+the table. A load that may create its table takes the files' schema, and partitions it by ingestion time.
 """
 
 import threading
@@ -36,28 +36,37 @@ class Decorators:
         """May raise JobError, to fail the job."""
         self._emulators, self._gcs, self._folder = emulators, gcs, folder
         self._lock = threading.Lock()
+        self.ingested = {}
+        """The ids in each partition of a table that has no partitioning column."""
         api.on(r"POST .*/jobs$", self._insert)
 
     def _insert(self, request):
         job = request.json | {"status": {"state": "DONE"}}
+        if "query" in job["configuration"]:
+            return None
         (kind,) = job["configuration"].keys() - {"labels"}
         configuration = job["configuration"][kind]
         table = configuration["sourceTable" if kind == "extract" else "destinationTable"]
         name, _, partition = table["tableId"].partition("$")
         described = call(self._emulators, "GET", f"datasets/{table['datasetId']}/tables/{name}")
         if "error" in described:
-            return refusal(404, "notFound", f"Not found: Table {name}")
+            if configuration.get("createDisposition") != "CREATE_IF_NEEDED":
+                return refusal(404, "notFound", f"Not found: Table {name}")
+            described = {
+                "tableReference": table | {"tableId": name},
+                "timePartitioning": configuration["timePartitioning"],
+            }
         try:
             self.before(partition, configuration)
             with self._lock:
                 run = {"extract": self._extract, "load": self._load}[kind]
-                job["statistics"] = {kind: run(configuration, described, _filter(described, partition))}
+                job["statistics"] = {kind: run(configuration, described, partition)}
         except JobError as error:
             reason, message = error.args
             job["status"]["errorResult"] = {"reason": reason, "message": message}
         return job
 
-    def _extract(self, configuration, table, in_partition):
+    def _extract(self, configuration, table, partition):
         (uri,) = configuration["destinationUris"]
         file_format = configuration["destinationFormat"].removeprefix("NEWLINE_DELIMITED_")
         compression = configuration["compression"]
@@ -72,13 +81,14 @@ class Decorators:
             local = self._folder / uuid.uuid4().hex
             self._emulators.execute(
                 f"EXPORT DATA OPTIONS (uri = '{local}', {options}) AS SELECT * FROM {_name(table)} "
-                f"WHERE {in_partition} AND MOD(id, {self.files_per_export}) = {number}"
+                f"WHERE {_filter(table, partition)} AND MOD(id, {self.files_per_export}) = {number}"
             )
             content = _as_avro(local, table["schema"], compression) if is_avro else local.read_bytes()
             self._gcs.pipe_file(uri.replace("*", f"{number:012}"), content)
         return {"destinationUriFileCounts": [str(self.files_per_export)]}
 
-    def _load(self, configuration, table, in_partition):
+    def _load(self, configuration, table, partition):
+        by_ingestion = "field" not in table["timePartitioning"]
         paths = []
         for uri in configuration["sourceUris"]:
             content = self._gcs.cat_file(uri)
@@ -88,7 +98,7 @@ class Decorators:
         load = {
             "sourceUris": list(map(str, paths)),
             "destinationTable": scratch["tableReference"],
-            "schema": table["schema"],
+            "schema": configuration.get("schema") if by_ingestion else table["schema"],
             "sourceFormat": configuration["sourceFormat"],
             "useAvroLogicalTypes": configuration.get("useAvroLogicalTypes", False),
         }
@@ -97,6 +107,9 @@ class Decorators:
             job = call(self._emulators, "GET", f"jobs/{job['jobReference']['jobId']}")
         if failure := job["status"].get("errorResult"):
             raise JobError(failure["reason"], failure["message"])
+        if by_ingestion:
+            return self._ingest(configuration, table, partition, scratch)
+        in_partition = _filter(table, partition)
         if query(self._emulators, f"SELECT id FROM {_name(scratch)} WHERE NOT {in_partition}"):
             raise JobError("invalid", "Some rows belong to different partitions rather than the destination.")
         replaced = in_partition if configuration.get("writeDisposition") == "WRITE_TRUNCATE" else "FALSE"
@@ -104,6 +117,27 @@ class Decorators:
             f"DELETE FROM {_name(table)} WHERE {replaced}; "
             f"INSERT INTO {_name(table)} SELECT * FROM {_name(scratch)}; DROP TABLE {_name(scratch)}"
         )
+        return {}
+
+    def _ingest(self, configuration, table, partition, scratch):
+        """Each partition can be loaded once."""
+        tables = "datasets/{datasetId}/tables".format(**table["tableReference"])
+        schema = call(self._emulators, "GET", f"{tables}/{scratch['tableReference']['tableId']}")["schema"]
+        if "schema" not in table:
+            table = call(self._emulators, "POST", tables, table | {"schema": schema})
+            if "error" in table:
+                raise JobError("duplicate", "Another job has created the table.")
+        known = {field["name"] for field in table["schema"]["fields"]}
+        for field in (field for field in schema["fields"] if field["name"] not in known):
+            if "ALLOW_FIELD_ADDITION" not in configuration.get("schemaUpdateOptions", ()):
+                raise JobError("invalid", f"Cannot add fields (field: {field['name']})")
+            self._emulators.execute(f"ALTER TABLE {_name(table)} ADD COLUMN {field['name']} {field['type']}")
+        names = ", ".join(field["name"] for field in schema["fields"])
+        self._emulators.execute(f"INSERT INTO {_name(table)} ({names}) SELECT {names} FROM {_name(scratch)}")
+        assert partition not in self.ingested
+        self.ingested[partition] = [
+            int(key) for (key,) in query(self._emulators, f"SELECT id FROM {_name(scratch)}")
+        ]
         return {}
 
 

@@ -75,6 +75,7 @@ def test_long_options_and_settings_from_the_environment(porter, servers, dataset
         "TAP_BIGQUERY_REFRESH_TOKEN": "hush-refresh",
         "TAP_BIGQUERY_BILLING_PROJECT": "payer",
         "TAP_BIGQUERY_JOB_LABELS": '{"team": "data"}',
+        "TAP_BIGQUERY_STREAM_MAPS": '{"t": null}',
         "LOGLEVEL": "debug",
     }
     (tmp_path / ".env").write_text(f"TAP_BIGQUERY_GCS_ENDPOINT={servers.gcs.url}\n")
@@ -90,6 +91,7 @@ def test_long_options_and_settings_from_the_environment(porter, servers, dataset
     (job,) = servers.api.seen(r"POST .*/projects/payer/jobs$")
     assert job.json["configuration"]["labels"]["team"] == "data"
     assert {each.headers["authorization"] for each in (job, *servers.gcs.requests)} == {"Bearer hush-access"}
+    assert not output.warnings
     assert "hush" not in output.log + output.stdout.decode()
 
 

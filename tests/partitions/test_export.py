@@ -2,44 +2,9 @@ import signal
 import threading
 
 from tests.partitions.decorators import JobError
-from tests.partitions.support import THREE_DAYS, json_rows, outcomes
+from tests.partitions.support import THREE_DAYS, earlier_export, json_rows, outcomes
 from tests.support.command import finish
 from tests.support.http_server import refusal
-
-EARLIER = "20200101T000000Z-0123abcd"
-
-
-def earlier_export(day, *ids):
-    """One file for each row."""
-    return {
-        f"202401{day:02}/{EARLIER}-{number:06}-of-{len(ids):06}.json": json_rows(day, key)
-        for number, key in enumerate(ids, 1)
-    }
-
-
-def test_exporting_again_leaves_nothing_stale_and_destroys_no_only_copy(porter, dataset, decorators):
-    porter.create(THREE_DAYS)
-    decorators.files_per_export = 2
-    porter.run("export")
-    expired = porter.stored("20240102/")
-    foreign = {"20240103/000000000000.json": json_rows(3, 40)}
-    neighbours = {"2024010/x.json": b"1", "2024010100/x.json": b"2", "20240101/_SUCCESS": b"3"}
-    porter.put(foreign | neighbours)
-    dataset.execute("DELETE FROM $.t WHERE id IN (2, 3)")
-    decorators.files_per_export = 1
-
-    output = porter.run("export")
-
-    stored = porter.stored()
-    assert {path: stored.pop(path) for path in neighbours} == neighbours
-    assert (porter.exported_ids("20240101/2"), porter.exported_ids("20240103/")) == ([1], [4])
-    assert sorted(path.split("/")[0] for path in stored) == [
-        *("20240101", "20240103", "_replaced", "_replaced", "_table.json")
-    ]
-    aside = {path.split("/", 2)[2]: content for path, content in porter.stored("_replaced/").items()}
-    assert aside == expired | foreign
-    assert "the partition is now empty" in output.warnings
-    assert "deletes only its own files" in output.warnings
 
 
 def test_failures_keep_the_earlier_export_and_can_be_repeated_alone(porter, decorators, servers, gcs):

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -72,6 +73,22 @@ def test_a_missing_table_is_restored_as_it_was(porter, dataset, decorators, serv
     assert (load["timePartitioning"], load["clustering"]) == (copy["timePartitioning"], copy["clustering"])
     assert load.get("parquetOptions") == ({"enableListInference": True} if extension == ".parquet" else None)
     assert ("schema" in load) == (extension != ".avro")
+
+
+def test_what_version_1_0_exported_is_restored(porter):
+    """One day in each of JSON, gzipped JSON, Parquet and Avro, as that version's command left them."""
+    recorded = Path(__file__).with_name("format1")
+    files = {path.relative_to(recorded).as_posix(): path.read_bytes() for path in recorded.rglob("*.*")}
+    porter.put(files)
+
+    output = porter.run("import", end="2024-01-04")
+
+    assert (list(outcomes(output).values()), output.warnings) == (["succeeded"] * 4, "")
+    assert porter.rows(columns="id, CAST(DATE(seen) AS STRING), note, ARRAY_TO_STRING(tags, '')") == [
+        [str(key), f"2024-01-0{(key + 1) // 2}", f"é{key}", "ab"] for key in range(1, 9)
+    ]
+    described, saved = porter.describe("t"), json.loads(files["_table.json"])
+    assert {name for name in saved if described[name] != saved[name]} == {"tableReference"}
 
 
 @pytest.mark.parametrize(
