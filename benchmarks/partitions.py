@@ -11,6 +11,7 @@ from tests.support.command import Command
 from tests.support.http_server import ScriptedHttp
 
 PARTITIONS, JOB_SECONDS, TARGET = 100, 1, 8
+ONE_BY_ONE = 8
 PROJECT, BUCKET = "benchmark", "backups"
 FIRST_DAY = dt.date(2024, 1, 1)
 TABLE = {
@@ -76,13 +77,15 @@ def slow_bigquery(objects):
 
     with contextlib.closing(ScriptedHttp()) as api:
         api.on(r"GET .*/tables/orders$", TABLE)
+        api.on(r"GET .*/rowAccessPolicies$", {})
         api.on(r"POST .*/jobs$", insert)
         api.on(r"GET .*/jobs/", poll)
         yield api.url
 
 
-def seconds_taken(command, operation, prefix, *options):
-    last_day = FIRST_DAY + dt.timedelta(days=PARTITIONS - 1)
+def seconds_taken(command, operation, prefix, count, *options):
+    """For PARTITIONS. If `count` is fewer, the rest are taken to follow at the pace of those."""
+    last_day = FIRST_DAY + dt.timedelta(days=count - 1)
     arguments = (
         "-d=shop",
         "-t=orders",
@@ -92,11 +95,12 @@ def seconds_taken(command, operation, prefix, *options):
     )
     started = time.monotonic()
     with command.start(f"-o={operation}", *arguments, *options) as process:
-        lines, log = process.communicate()
+        ends = [time.monotonic() for line in process.stdout if line.endswith(b" succeeded\n")]
+        log = process.stderr.read()
     seconds = time.monotonic() - started
-    if process.returncode or lines.count(b" succeeded\n") != PARTITIONS:
+    if process.returncode or len(ends) != count:
         raise RuntimeError(f"The {operation} did not move every partition: {log.decode()}")
-    return seconds
+    return seconds + (PARTITIONS - count) * (ends[-1] - ends[0]) / (count - 1)
 
 
 def report() -> str:
@@ -109,8 +113,8 @@ def report() -> str:
         config = {"project_id": PROJECT, "api_endpoint": api_url, "gcs_endpoint": gcs_url}
         command = Command(Path(folder), config, "tap-bigquery-partitions")
         for operation in ("export", "import"):
-            alone = seconds_taken(command, operation, "one-by-one", "--parallel=1")
-            together = seconds_taken(command, operation, "default")
+            alone = seconds_taken(command, operation, "one-by-one", ONE_BY_ONE, "--parallel=1")
+            together = seconds_taken(command, operation, "default", PARTITIONS)
             ratio = alone / together
             verdict = "" if ratio >= TARGET else ", **missed**"
             rows.append(
@@ -123,6 +127,7 @@ def report() -> str:
             f"`tap-bigquery-partitions` moves {PARTITIONS} daily partitions of one small file each, with its default",
             f"options and with `--parallel=1`. A scripted BigQuery API keeps each job running for {JOB_SECONDS} s, and",
             "a scripted bucket holds the files; neither has rate limits. Times are wall-clock, with start-up.",
+            f"The one-by-one run moves {ONE_BY_ONE} partitions, and the rest are added at its pace.",
             "",
             "| Operation | One by one | Default | Faster by | Target |",
             "| --- | ---: | ---: | ---: | ---: |",
