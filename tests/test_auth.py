@@ -124,7 +124,9 @@ def test_default_credentials_are_used_over_https_and_never_over_http(tap, server
 
     api, trusting = secure
     assert "certificate" in tap.fail(env=ambient, api_endpoint=api.url)
+    api.drop_handshakes(1)
     output = tap.run(env=ambient | trusting, api_endpoint=api.url)
+    assert "SSLError" in output.warnings
     assert f"Using Application Default Credentials ({EMAIL})" in output.log
     assert bearers(api) == {"Bearer TOKEN-2"}
     assert set(servers.read.tokens) == {None}
@@ -168,6 +170,33 @@ def test_a_rejected_token_is_renewed(tap, servers, tokens):
 
     assert tap.run(**OAUTH, token_endpoint=f"{tokens.url}/token").column() == [1]
     assert servers.read.tokens == ["Bearer TOKEN-2", "Bearer TOKEN-2", "Bearer TOKEN-3"]
+
+
+def test_cloud_storage_gets_a_new_token_too(tap, servers, tokens, bucket):
+    servers.gcs.on("GET /download/", refusal(401, "authError", "Invalid Credentials"), times=1)
+
+    assert tap.run(**OAUTH, token_endpoint=f"{tokens.url}/token", google_storage_bucket=bucket).column() == [
+        1
+    ]
+    downloads = servers.gcs.seen("GET /download/")
+    assert [request.headers["authorization"] for request in downloads] == ["Bearer TOKEN-1", "Bearer TOKEN-2"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply({"accessToken": "TOKEN-1"}),
+        Reply({"access_token": "TOKEN-1\nand more", "expires_in": 3600}),
+        Reply(b'{"access_token": "TOKEN-1', 400),
+    ],
+)
+def test_a_malformed_token_reply_is_never_shown(tap, tokens, key, reply):
+    tokens.on("POST /token", reply)
+
+    output = tap.run(google_application_credentials=key, env=DEBUG, status=1)
+
+    assert "Google refused the credentials" in output.errors
+    assert_no_secret(output, key)
 
 
 def test_a_revoked_grant_fails_before_any_output(tap, servers, tokens):
@@ -233,6 +262,7 @@ FAULTS = {
     "no-first-brace": (lambda key: given(json.dumps(key)[1:]), "not valid JSON"),
     "bare-pem": (lambda key: given(key["private_key"]), "not valid JSON"),
     "base64": (lambda key: given(base64.b64encode(json.dumps(key).encode()).decode()), "cannot be read"),
+    "access-token": (lambda _: given("ya29.TOKEN-a0/Af_x"), "cannot be read"),
     "no-file": (lambda _: given("keys/private_key.json"), "keys/private_key.json cannot be read"),
     "cut-key": (lambda key: given(key | {"private_key": key["private_key"][:500]}), "private_key"),
     "no-email": (lambda key: given(key | {"client_email": None}), "lacks client_email"),

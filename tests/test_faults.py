@@ -9,7 +9,7 @@ import pytest
 from grpc import StatusCode
 
 from tests.support.command import finish
-from tests.support.http_server import DROP, refusal
+from tests.support.http_server import DROP, failed_job, refusal
 from tests.support.read_server import DROPPED, EXPIRED
 
 
@@ -20,6 +20,10 @@ def numbered(rows, key="NULL", constraint=""):
         CREATE TABLE $.t (id INT64, {name} TIMESTAMP {constraint});
         INSERT INTO $.t SELECT id, TIMESTAMP_SECONDS({key}) FROM UNNEST(GENERATE_ARRAY(1, {rows})) AS id
     """
+
+
+def is_job(request):
+    return not request.json["configuration"].get("dryRun")
 
 
 def with_status(request, status):
@@ -46,16 +50,27 @@ def test_passing_http_faults_are_retried_with_a_log_line(tap, dataset, servers):
 
 def test_a_lost_reply_does_not_run_a_job_twice(tap, dataset, servers):
     dataset.execute("CREATE VIEW $.t AS SELECT 1 AS id")
-    servers.api.on("POST .*/jobs$", lambda request: request.forward() and DROP, times=1)
+    lost = [DROP]
+    servers.api.on(
+        "POST .*/jobs$",
+        lambda request: request.forward() and lost.pop() if lost and is_job(request) else None,
+    )
+    servers.api.on("GET .*/jobs/", refusal(404, "notFound", "Not found: Job demo-project:US.x"), times=1)
 
     assert tap.run().column() == [1]
-    assert len({request.json["jobReference"]["jobId"] for request in servers.api.seen("POST .*/jobs$")}) == 1
+    sent = [
+        request.json["jobReference"]["jobId"] for request in filter(is_job, servers.api.seen("POST .*/jobs$"))
+    ]
+    assert sent == sent[:1] * 2
 
 
 def test_a_job_that_fails_for_a_passing_reason_runs_again(tap, dataset, servers):
     dataset.execute("CREATE VIEW $.t AS SELECT 1 AS id")
-    failed = {"state": "DONE", "errorResult": {"reason": "jobBackendError", "message": "Retry the job"}}
-    servers.api.on("POST .*/jobs$", lambda request: time.sleep(2) or with_status(request, failed), times=1)
+    failing = [failed_job("jobBackendError", "Retry the job")]
+    servers.api.on(
+        "POST .*/jobs$",
+        lambda request: time.sleep(2) or failing.pop()(request) if failing and is_job(request) else None,
+    )
 
     assert tap.run(retry_seconds=1).column() == [1]  # the time for retries starts at the failure
     assert len(servers.jobs) == 2

@@ -1,16 +1,18 @@
-"""Scripts, claimed job ids and the kinds of failure, which the strategies above depend on."""
+"""Scripts, claimed job ids, unknown counts and the kinds of failure, which the strategies depend on."""
 
 import contextlib
 import datetime as dt
 import decimal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from grpc import StatusCode
 
-from tap_bigquery.bigquery import failures, types
+from tap_bigquery.bigquery import failures, listing, pace, types
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.jobs import JobRunner
-from tap_bigquery.bigquery.reader import Reader
+from tap_bigquery.bigquery.reader import Reader, estimated_bytes
 from tap_bigquery.bigquery.sql import Statement
 from tap_bigquery.bigquery.storage_read import StorageRead
 from tap_bigquery.config.settings import Settings
@@ -102,6 +104,38 @@ def test_a_job_id_belongs_to_whoever_claims_it_first(google, dataset, servers):
         jobs.find(job_id, "US")
     with pytest.raises(failures.DeniedError):
         jobs.claim(job_id, "SELECT 3 AS third", "US", {})
+
+
+def test_a_withheld_count_of_bytes_is_unknown_not_zero(reader, table, servers):
+    select = Statement("SELECT 1 AS id")
+    reader.run(select, table)
+    assert (reader.billed_bytes, estimated_bytes(reader.dry_run(select, "US"))) == (0, 0)
+
+    servers.api.edit("POST .*/jobs$|GET .*/jobs/", lambda job: job.update(statistics={"query": {}}))
+    reader.run(select, table)
+
+    assert (reader.billed_bytes, estimated_bytes(reader.dry_run(select, "US"))) == (None, None)
+    assert "unknown" in reader.spell_bill()
+
+
+def test_streams_that_describe_their_shards_at_once_share_one_pace(google, table, servers):
+    waiting, most, crowded = [], [], threading.Event()
+
+    def hold(request):
+        waiting.append(request)
+        most.append(len(waiting))
+        if len(waiting) > pace.AT_ONCE:
+            crowded.set()
+        crowded.wait(1)
+        waiting.pop()
+        return {"tableReference": table.reference.to_api_repr()}
+
+    servers.api.on("GET .*/tables/t$", hold)
+    with ThreadPoolExecutor(12) as streams:
+        list(streams.map(lambda _: listing.paced_map(google.describe, [table.reference] * 4), range(12)))
+
+    assert len(most) == 48
+    assert 1 < max(most) <= pace.AT_ONCE
 
 
 FORBIDDEN = "Time travel on table t is forbidden as it has (or has had) row access policies"

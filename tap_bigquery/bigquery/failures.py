@@ -18,6 +18,7 @@ _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
 # A quota that refills as we wait, and a job that one of Google's servers has not yet heard of.
 _PASSING_WORDS = re.compile(r"quota for [\w. ]+ per (second|minute)|Not found: Job")
 _UNREACHABLE = (requests.ConnectionError, requests.Timeout, auth_exceptions.TransportError, ConnectionError)
+_BROKEN_CALLS = (exceptions.Aborted, exceptions.Cancelled, exceptions.Unknown)
 _CUT_SHORT = (requests.exceptions.ChunkedEncodingError, requests.exceptions.ContentDecodingError)
 _WRONG_TLS = re.compile(r"CERTIFICATE_VERIFY_FAILED|WRONG_VERSION_NUMBER|doesn't match")
 
@@ -116,7 +117,7 @@ def is_passing(error: Exception) -> bool:
         # BigQuery's rate limit is a 403, and its daily quotas do not pass in minutes.
         if reason(error) in _PASSING_REASONS or _PASSING_WORDS.search(words):
             return True
-        return isinstance(error, exceptions.Aborted | exceptions.Cancelled) or (
+        return isinstance(error, _BROKEN_CALLS) or (
             error.code in _PASSING_STATUSES and reason(error) not in {*_LIMITS, *_LIMIT_REMEDIES}
         )
     if isinstance(error, _UNREACHABLE):
@@ -131,9 +132,9 @@ def is_beyond_data_roles(denial: str) -> bool:
 
 def summary(error: BaseException) -> str:
     if isinstance(error, exceptions.GoogleAPICallError):
-        text = _words(error)
+        text = _words(error) or type(error).__name__
         if is_passing(error):
-            text = f"{reason(error) or int(error.code or 0)}: {text}"
+            text = f"{reason(error) or int(error.code or 500)}: {text}"
     elif isinstance(error, requests.RequestException) and error.request is not None:
         server = re.sub(r"(//[^/]*).*", r"\1", error.request.url or "")
         text = f"cannot reach {server}, or the connection was lost ({type(error).__name__})"

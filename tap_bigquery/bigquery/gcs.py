@@ -1,6 +1,7 @@
 """Cloud Storage as a file system, on the identity and the retry policy of the other services."""
 
 import asyncio
+import contextlib
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -37,8 +38,9 @@ class CloudStorage(GCSFileSystem):  # type: ignore[misc]
         )
         self._url, self._retry_seconds, self._authorization = url, settings.retry_seconds, authorization
 
-    async def _request(self, *arguments: Any, **options: Any) -> Any:
-        return await self._patiently(GCSFileSystem._request, arguments, options)  # noqa: SLF001
+    async def _request(self, method: str, *arguments: Any, **options: Any) -> Any:
+        with retries.briefly() if method == "DELETE" else contextlib.nullcontext():
+            return await self._patiently(GCSFileSystem._request, (method, *arguments), options)  # noqa: SLF001
 
     async def _get_file_request(self, *arguments: Any, **options: Any) -> Any:
         return await self._patiently(GCSFileSystem._get_file_request, arguments, options)  # noqa: SLF001

@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 import urllib.parse
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -20,6 +21,8 @@ class Reply:
     body: dict | bytes
     status: int = 200
     headers: dict = field(default_factory=dict)
+    send: Callable = lambda content, write: write(content)
+    """Writes the body. If it writes too little, the connection is closed."""
 
 
 def refusal(status, reason, message):
@@ -123,7 +126,9 @@ class ScriptedHttp:
                 }.items():
                     self.send_header(name, value)
                 self.end_headers()
-                self.wfile.write(content)
+                written = []
+                reply.send(content, lambda part: written.append(self.wfile.write(part)))
+                self.close_connection |= sum(written) < len(content)
 
             do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer  # noqa: N815
 
@@ -131,10 +136,12 @@ class ScriptedHttp:
                 pass
 
         self._server = _Server(("127.0.0.1", 0), Handler)
-        if tls:
-            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self._server.tls = tls
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def drop_handshakes(self, count):
+        self._server.dropped_handshakes = count
 
     def on(self, pattern, reply, times=None):
         """Answer requests whose "METHOD /path" matches. Later rules come first.
@@ -183,6 +190,16 @@ class ScriptedHttp:
 class _Server(ThreadingHTTPServer):
     request_queue_size = 128
     block_on_close = False
+    dropped_handshakes = 0
+
+    def get_request(self):
+        connection, address = super().get_request()
+        if self.dropped_handshakes:
+            self.dropped_handshakes -= 1
+            with connection:
+                connection.recv(1 << 16)
+            raise ConnectionAbortedError
+        return self.tls.wrap_socket(connection, server_side=True) if self.tls else connection, address
 
     def handle_error(self, request, client_address):
         """A client that hangs up is part of many tests."""

@@ -1,12 +1,14 @@
 """A loopback Storage Read server that follows a script, and takes its rows from the emulator.
 
-Unlike the emulator, and like BigQuery, it sends small messages.
+Unlike the emulator, and like BigQuery, it sends small messages with their progress, gives an empty table no
+stream, and refuses views and offsets that it has not reached.
 """
 
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pyarrow as pa
+import requests
 from google.cloud.bigquery_storage_v1 import types
 
 _SERVICE = "google.cloud.bigquery.storage.v1.BigQueryRead"
@@ -17,6 +19,8 @@ EXPIRED = (
 )
 BROKEN = (grpc.StatusCode.INVALID_ARGUMENT, "the stream cannot go on")
 DROPPED = (grpc.StatusCode.UNAVAILABLE, "connection reset")
+END = object()
+"""For `before_message`: the stream ends here, as if all were well."""
 NO_ROLE = (
     grpc.StatusCode.PERMISSION_DENIED,
     "request failed: the user does not have 'bigquery.readsessions.create' permission for 'projects/demo-project'",
@@ -26,7 +30,8 @@ NO_ROLE = (
 class ScriptedRead:
     """Hooks return a (status code, message) pair to fail the call, or None to go on."""
 
-    def __init__(self, upstream):
+    def __init__(self, upstream, api=None):
+        self._api = api
         self.sessions, self.reads, self.tokens = [], [], []
         self.rows_per_message = 1000
         self.before_session = lambda _request: None
@@ -70,7 +75,18 @@ class ScriptedRead:
         self.after_session(request, session)
         return session
 
+    def _is_view(self, table):
+        with requests.Session() as session:
+            session.trust_env = False
+            described = session.get(f"{self._api}/bigquery/v2/{table}", timeout=120).json()
+        return described.get("type") in ("VIEW", "MATERIALIZED_VIEW")
+
     def _from_emulator(self, request, context):
+        table = request.read_session.table
+        if self._api and "/datasets/_" not in table and self._is_view(table):
+            context.abort(
+                grpc.StatusCode.INVALID_ARGUMENT, "non-table entities cannot be read with the storage API"
+            )
         create = self._channel.unary_unary(
             f"/{_SERVICE}/CreateReadSession",
             types.CreateReadSessionRequest.serialize,
@@ -91,18 +107,26 @@ class ScriptedRead:
                 for r in replies
             ]
             self._streams[stream.name] = pa.Table.from_batches(batches, schema)
+        session.streams = [stream for stream in session.streams if len(self._streams[stream.name])]
         return session
 
     def _read(self, request, context):
         self.reads.append(request)
         self.tokens.append(dict(context.invocation_metadata()).get("authorization"))
-        offset = request.offset
-        for batch in self._streams[request.read_stream][offset:].to_batches(self.rows_per_message):
-            if failure := self.before_message(request.read_stream, offset):
+        offset, rows = request.offset, self._streams[request.read_stream]
+        if offset > len(rows):
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, f"offset {offset} has not been allocated yet")
+        for batch in rows[offset:].to_batches(self.rows_per_message):
+            if (failure := self.before_message(request.read_stream, offset)) is END:
+                return
+            if failure:
                 context.abort(*failure)
-            data = {"serialized_record_batch": batch.serialize().to_pybytes()}
-            yield types.ReadRowsResponse(row_count=len(batch), arrow_record_batch=data)
             offset += len(batch)
+            yield types.ReadRowsResponse(
+                row_count=len(batch),
+                arrow_record_batch={"serialized_record_batch": batch.serialize().to_pybytes()},
+                stats={"progress": {"at_response_end": offset / max(len(rows), 1)}},
+            )
 
     def close(self):
         self._server.stop(grace=None)
