@@ -160,7 +160,7 @@ def test_an_empty_export_may_leave_no_file(tap, dataset, servers, bucket):
 @pytest.mark.parametrize(
     ("fault", "expected"),
     [
-        ("missing file", "exported 2 files but the bucket holds 1"),
+        ("missing file", "Check that no lifecycle rule"),
         ("missing rows", "reported 4 rows but delivered 3"),
         ("denied download", "Cannot download"),
         ("damaged download", "Cannot decode"),
@@ -173,7 +173,7 @@ def test_a_failure_announces_nothing_keeps_the_bookmark_and_cleans_up(
 ):
     options = {"batch_config": batches(compression="none")}
     if fault.startswith("missing"):
-        edit_statistics(servers, **({"fileCount": "2"} if fault == "missing file" else {"rowCount": "4"}))
+        edit_statistics(servers, rowCount="4", fileCount="2" if fault == "missing file" else "1")
     elif fault.endswith("download"):
         servers.gcs.on(
             "GET /download/", refusal(403, "forbidden", "No access") if "denied" in fault else b"PAR1"

@@ -104,7 +104,8 @@ def test_every_matching_rule_applies(tap, dataset):
         ({"stream_maps": {"*": {"__fliter__": "id > 1"}}}, "Did you mean '__filter__'?"),
         ({"stream_maps": {"*": "__NULL__", "crm-users": MASK}}, '"__else__"'),
         ({"stream_maps": {"crm-users": MASK | {"__source__": "crm-users"}}}, "twice"),
-        ({"stream_maps": {"crm-users": {}}}, "__NULL__"),
+        ({"stream_maps": {"crm": {"users": MASK}}}, "Did you mean 'crm-users'?"),
+        ({"stream_maps": {"*": {"__else__": "null"}}}, "can only be null"),
     ],
 )
 def test_a_mistake_about_streams_stops_the_run(tap, settings, expected):

@@ -37,7 +37,7 @@ _DATASET = r"[A-Za-z0-9_]+"
 _BUCKET = r"(gs://)?[a-z0-9][a-z0-9._-]*(/[^*?\[\]#\x00-\x1f]*)?"
 _LABEL = r"[^\WA-Z]|-"
 
-# The settings that shape any tap's output. The SDK adds those for stream maps and flattening.
+# The settings that shape any tap's output. The SDK adds the rest of those for maps and flattening.
 OUTPUT_SETTINGS: dict[str, Any] = {
     "batch_config": {
         "type": ["object", "null"],
@@ -77,6 +77,11 @@ OUTPUT_SETTINGS: dict[str, Any] = {
                 "description": "The most rows in one file; 100,000 if unset.",
             },
         },
+    },
+    # The SDK's own schema for this is not valid JSON Schema. output/map_settings.py checks the rules.
+    "stream_maps": {
+        "type": ["object", "null"],
+        "description": "Rename, drop, filter or compute streams and fields, in the Singer SDK's syntax.",
     },
     "max_record_count": {
         "type": ["integer", "null"],

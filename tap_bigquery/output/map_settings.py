@@ -92,11 +92,12 @@ class MapSettings:
         self._selected, self._drops_rest = selected, ELSE in given
         if given.pop(ELSE, None) not in REMOVED:
             raise TapError(f"'{ELSE}' in stream_maps can only be null.")
+        for key, rules in given.items():
+            for name in rules if isinstance(rules, dict) and key not in catalog else ():
+                # Meltano makes `crm.users` into `users` inside `crm`.
+                if isinstance(rules[name], dict) or any(s.startswith(f"{key}-") for s in selected):
+                    refuse_near_miss("stream_maps", f"{key}.{name}", selected, catalog)
         self._entries = [_checked_entry(key, rules) for key, rules in given.items()]
-        if not self._drops_rest and (empty := [entry.key for entry in self._entries if entry.rules == {}]):
-            raise TapError(
-                f"'{empty[0]}' in stream_maps has no rules. If it had a null, Meltano dropped it: write __NULL__."
-            )
         try:
             self.flattening = PluginMapper(
                 {**config, "stream_maps": {}}, logging.getLogger()
@@ -159,6 +160,8 @@ def _checked_entry(key: str, rules: Any) -> MapEntry:
         elif name == KEYS:
             if not (isinstance(rule or [], list) and all(isinstance(column, str) for column in rule or [])):
                 raise TapError(f"{where} must be a list of columns.")
+        elif isinstance(rule, dict):
+            raise TapError(f"{where} must be an expression or null. To hide a nested field, deselect it.")
         elif name == ELSE and rule not in REMOVED:
             raise TapError(f"{where} can only be null.")
         elif name not in OPTIONS and "__" in (name[:2], name[-2:]) and (meant := names.nearly(name, OPTIONS)):

@@ -12,7 +12,7 @@ from typing_extensions import override
 
 from tap_bigquery import errors, signals
 from tap_bigquery.concurrency import thread_pool
-from tap_bigquery.config import inputs
+from tap_bigquery.config import inputs, meltano
 from tap_bigquery.errors import RunError, TapError
 from tap_bigquery.output import stdout
 from tap_bigquery.sdk import catalog as catalogs
@@ -60,7 +60,7 @@ class ColumnarTap(Host):
         self._given_entries = None if catalog is None else catalogs.Catalog.read(catalog)
         self._outcomes: dict[str, tuple[str, str | None]] = {}
         state = understood(state or {})
-        super().__init__(config=given, state=state, setup_mapper=False)
+        super().__init__(config=meltano.with_null_rules(given), state=state, setup_mapper=False)
         self.state.update({key: state[key] for key in state.keys() & {LAST_VERSION}})  # type: ignore[typeddict-item]
         # Above the last run's, even if this machine's clock is behind.
         self.run_version = max(self.initialized_at, state.get(LAST_VERSION, 0) + 1)

@@ -56,7 +56,9 @@ def refuse_foreign(saved: dict[str, Any]) -> None:
 
 
 def holds_bookmark(saved: dict[str, Any]) -> bool:
-    return saved.get("replication_key_value") is not None or bool(saved.get("changes"))
+    return saved.get("replication_key_value") is not None or bool(
+        saved.get("changes") or saved.get("partitions")
+    )
 
 
 class StateOutput:

@@ -28,7 +28,7 @@ class Database:
         lines = subprocess.check_output([self.programs / "psql", "-XAt", "-c", query, connection])
         return [parse(line) for line in lines.splitlines()]
 
-    def load(self, messages, schema, folder):
+    def load(self, messages, schema, folder, **settings):
         """Returns the last state that the target confirms. The stream `a-b` goes to the table `b`."""
         config = {
             "host": "127.0.0.1",
@@ -39,13 +39,14 @@ class Database:
             "default_target_schema": schema,
             "add_record_metadata": False,
             "activate_version": False,
+            **settings,
         }
         (folder / "target.json").write_text(json.dumps(config))
         command = [_TARGET, "--config=target.json"]
         states = subprocess.check_output(
             command, input=messages, cwd=folder, env=offline_environment(folder), timeout=600
         )
-        return json.loads(states.splitlines()[-1])
+        return json.loads(states.splitlines()[-1]) if states else {}
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 import importlib.metadata
 from decimal import Decimal
 
+from tests.support.command import parse
 from tests.test_types import EVERY_TYPE, FULL_ROW, NULL_ROW
 
 SHOP = """
@@ -133,3 +134,31 @@ def test_a_failure_reaches_the_user_in_the_taps_words(meltano):
     log = meltano.run("elt", "tap-bigquery", "target-jsonl", status=1).stderr
 
     assert "misspelt" in log
+
+
+def test_a_key_rule_beats_the_declared_key_and_the_log_names_the_stream(meltano, dataset):
+    dataset.execute(f"{SHOP} CREATE TABLE $.rates AS SELECT CAST('nan' AS FLOAT64) AS rate")
+    orders, rates = map(dataset.stream, ("orders", "rates"))
+    meltano.add_to_extractor(
+        select=[f"{orders}.id", f"{rates}.*"], metadata={orders: {"table-key-properties": ["id", "status"]}}
+    )
+
+    messages = [parse(line) for line in meltano.run("invoke", "tap-bigquery").stdout.splitlines()]
+    log = meltano.run("elt", "tap-bigquery", "target-jsonl").stderr
+
+    assert messages[0]["key_properties"] == ["id", "status"]
+    assert messages[1]["record"]["status"] == "new"
+    assert f"{rates}: 1 infinite or NaN" in log
+
+
+def test_the_nulls_that_meltano_leaves_out_of_the_config_still_apply(meltano, dataset):
+    dataset.execute(SHOP)
+    orders, visits = map(dataset.stream, ("orders", "visits"))
+    maps = {orders: {"card": None}, visits: {"id": "id", "__else__": None}, "__else__": None}
+    meltano.add_to_extractor(config={"stream_maps": maps})
+
+    loaded = meltano.elt(dataset.name)
+
+    assert loaded.keys() == {orders, visits}
+    assert loaded[orders][0].keys() == {"id", "status", "items", "address", "updated_at"}
+    assert loaded[visits] == [{"id": 1}, {"id": 2}]
