@@ -11,6 +11,7 @@ from tap_bigquery.output import spelling
 
 _FIRST_DAY, _LAST_DAY = -719_162, 2_932_896  # 0001-01-01 and 9999-12-31
 _DAY_MICROSECONDS = 86_400_000_000
+_USUAL = {kind.id for kind in (pa.string(), pa.int64(), pa.float64(), pa.bool_())}
 
 
 def output_field(field: pa.Field) -> pa.Field:
@@ -39,6 +40,9 @@ def output_field(field: pa.Field) -> pa.Field:
 def to_output(array: pa.Array) -> pa.Array:
     """`array` in the type of its `output_field`."""
     data_type = array.type
+    if data_type.id in _USUAL:
+        array.validate(full=True)  # Parquet's reader does not check that text is UTF-8
+        return array
     if isinstance(data_type, pa.UuidType):
         return pa.array([value and str(value) for value in array.to_pylist()], pa.string())
     if isinstance(data_type, pa.BaseExtensionType):
@@ -58,9 +62,7 @@ def to_output(array: pa.Array) -> pa.Array:
     plain = array.cast(_output_scalar(data_type))
     if pa.types.is_date(data_type) or pa.types.is_timestamp(data_type):
         _check_years(plain)
-    elif pa.types.is_string(plain.type):
-        plain.validate(full=True)  # Parquet's reader does not check that text is UTF-8
-    return plain
+    return to_output(plain) if pa.types.is_string(plain.type) else plain
 
 
 def _has_nanoseconds(data_type: pa.DataType) -> bool:

@@ -4,6 +4,8 @@ import datetime as dt
 import decimal
 import itertools
 import math
+import re
+import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,13 +14,14 @@ import msgspec
 import pyarrow as pa
 from typing_extensions import override
 
+from tap_bigquery.errors import TapError
 from tap_bigquery.files import arrow_types, types
+from tap_bigquery.files.columns import Wanted
 from tap_bigquery.files.reader import (
     MOST_CELLS,
     MOST_DEPTH,
     MOST_ROW_BYTES,
-    Findings,
-    Reader,
+    FormatReader,
     Rows,
     too_deep,
     too_large,
@@ -48,30 +51,51 @@ _EXACT = decimal.Context(prec=decimal.MAX_PREC)
 _to_json = msgspec.json.Encoder().encode
 
 
-class AvroReader(Reader):
+def _duration_text(data: bytes, *_schemas: Any) -> str:
+    months, days, milliseconds = struct.unpack("<III", data)
+    date = f"{months}M" * bool(months) + f"{days}D" * bool(days)
+    return f"P{date}" + f"T{decimal.Decimal(milliseconds) / 1000:f}S" * bool(milliseconds or not date)
+
+
+# fastavro's own takes a month for thirty days.
+fastavro.read.LOGICAL_READERS["fixed-duration"] = _duration_text
+
+
+class AvroReader(FormatReader):
+    _last: "_Schema | None" = None
+
     @override
     def fields(self, content: Content) -> list[pa.Field]:
-        return [_output_field(field) for field in _Schema(content.name, _blocks(content)).fields]
+        return self._open(content)[0].output_fields
+
+    def _open(self, content: Content) -> tuple["_Schema", Any]:
+        blocks = fastavro.block_reader(content.stream)
+        if self._last is None or self._last.written != blocks.writer_schema:
+            self._last = _Schema(content.name, blocks.writer_schema)
+        return self._last, blocks
 
     @override
-    def rows(self, content: Content, wanted: pa.Schema, findings: Findings) -> Iterator[Rows]:
-        blocks = _blocks(content)
-        schema = _Schema(content.name, blocks)
-        fields = schema.fields
-        if not self.uses_envelope:
-            findings.columns |= {field.name: None for field in fields}
-            fields = [field for field in fields if field.name in wanted.names]
-        for records in _groups(content.name, blocks, max(1, MOST_CELLS // len(schema.fields))):
-            if not schema.is_record:
-                records[:] = [{"value": value} for value in records]
-            columns = [_column(content.name, [row[f.name] for row in records], f.type) for f in fields]
-            # The nameless column keeps the row count when none is selected.
-            batch = pa.record_batch(columns or [pa.nulls(len(records))], [f.name for f in fields] or [""])
-            yield Rows(types.enveloped(batch) if self.uses_envelope else batch)
-
-
-def _blocks(content: Content) -> Any:
-    return fastavro.block_reader(content.stream)
+    def rows(self, content: Content, wanted: Wanted) -> Iterator[Rows]:
+        schema, blocks = self._open(content)
+        own = tuple(schema.types)
+        names = self.selected(content, own, wanted)
+        try:
+            for records in _groups(content.name, blocks, max(1, MOST_CELLS // len(own))):
+                if not schema.is_record:
+                    records[:] = [{"value": value} for value in records]
+                columns = {
+                    n: _column(content.name, [row[n] for row in records], schema.types[n]) for n in names
+                }
+                # The nameless column keeps the row count when none is selected.
+                yield self.as_rows(own, pa.record_batch(columns or {"": pa.nulls(len(records))}))
+        except (OverflowError, ValueError) as error:
+            # fastavro does not say which field it was decoding.
+            dated = [name for name, kind in schema.types.items() if re.search(r"date32|timestamp", str(kind))]
+            if dated and re.search(r"out of range|must be|too large", str(error)):
+                raise TapError(
+                    f"{content.name}, column {' or '.join(dated)}: a date is outside the years 1 to 9999. Mend it."
+                ) from None
+            raise
 
 
 def _groups(name: str, blocks: Any, most_rows: int) -> Iterator[list[Any]]:
@@ -95,12 +119,14 @@ def _groups(name: str, blocks: Any, most_rows: int) -> Iterator[list[Any]]:
 class _Schema:
     """A file's schema as Arrow fields. What has no single Arrow type is JSON."""
 
-    def __init__(self, file_name: str, blocks: Any) -> None:
-        self._file_name = file_name
+    def __init__(self, file_name: str, written: Any) -> None:
+        self._file_name, self.written = file_name, written
         self._named: dict[str, pa.Field] = {}
-        root = self._field("value", blocks.writer_schema, depth=0)
-        self.is_record = pa.types.is_struct(root.type) and isinstance(blocks.writer_schema, dict)
-        self.fields = list(root.type) if self.is_record else [root]
+        root = self._field("value", written, depth=0)
+        self.is_record = pa.types.is_struct(root.type) and isinstance(written, dict)
+        fields = list(root.type) if self.is_record else [root]
+        self.types = {field.name: field.type for field in fields}
+        self.output_fields = list(map(_output_field, fields))
 
     def _field(self, name: str, schema: Any, depth: int) -> pa.Field:
         if depth > MOST_DEPTH:
@@ -188,5 +214,5 @@ def _spelled(name: str, value: Any, depth: int) -> Any:
         case decimal.Decimal():
             return msgspec.Raw(f"{value:f}")
         case float() if not math.isfinite(value):
-            types.warn_of_non_finite()
+            types.warn_once(types.NON_FINITE)
     return value

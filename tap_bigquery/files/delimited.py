@@ -1,197 +1,184 @@
 """Delimited files. Every value stays text.
 
-Arrow parses each block that is known to be well formed. It would pass over a misplaced quote and cannot
+Arrow parses each large block that is known to be well formed. It would pass over a misplaced quote and cannot
 tell a row's line, so any other block goes through the `csv` module.
 """
 
 import csv
+import functools
 import itertools
 from collections.abc import Generator, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 from typing_extensions import override
 
+from tap_bigquery import arrays
 from tap_bigquery.files import lines
-from tap_bigquery.files.layout import Layout, parse, read_layout
-from tap_bigquery.files.reader import MOST_CELLS, MOST_ROW_BYTES, Findings, Reader, Rows, too_large
-from tap_bigquery.files.settings import FileSettings
+from tap_bigquery.files.columns import Wanted
+from tap_bigquery.files.dialect import Dialect, read_dialect
+from tap_bigquery.files.reader import MOST_CELLS, MOST_ROW_BYTES, FormatReader, Rows, too_large
 from tap_bigquery.files.unpack import Content
 
+_LEAST_FOR_ARROW = 16 << 10
+_MISPLACED_QUOTE = (
+    "a quote is misplaced or never closed. Check delimited_quote_character, "
+    r"or set delimited_escape_character if quotes are written as \"."
+)
 
-class DelimitedReader(Reader):
+
+class DelimitedReader(FormatReader):
     @override
     def fields_without_reading(self, names: list[str]) -> list[pa.Field] | None:
-        return [pa.field(name, pa.string()) for name in names] or None
+        return _text_fields(tuple(names)) or None
 
     @override
     def fields(self, content: Content) -> list[pa.Field]:
-        layout, _ = self._open(content)
-        return [pa.field(name, pa.string()) for name in layout.names] if layout else []
+        dialect, _ = self._open(content)
+        return _text_fields(dialect.names if dialect else ())
 
     @override
-    def rows(self, content: Content, wanted: pa.Schema, findings: Findings) -> Iterator[Rows]:
-        layout, blocks = self._open(content)
-        if layout is None:
+    def rows(self, content: Content, wanted: Wanted) -> Iterator[Rows]:
+        dialect, blocks = self._open(content)
+        if dialect is None:
             return
-        findings.columns |= dict.fromkeys(layout.names)
-        parser = _Parser(content.name, layout, self.settings, findings)
-        quote = (layout.quote or "").encode()
+        wanted.match_file(content.name, dialect.names)  # even if no row follows: this may have been one
+        quote = (dialect.quote or "").encode()
         held, first, open_bytes = b"", 0, 0
         for number, data in blocks:
             first, held = first if held else number, held + data
             # An open row waits for a quote and for as many bytes again, which keeps the time linear.
             is_due = len(held) >= min(2 * open_bytes, MOST_ROW_BYTES)
-            if not open_bytes or (is_due and held.find(quote, open_bytes) >= 0):
-                used = yield from parser.parse(first, held, is_last=False)
+            if not open_bytes or (is_due and (dialect.escape or held.find(quote, open_bytes) >= 0)):
+                if len(held) > _LEAST_FOR_ARROW and (batch := _by_arrow(held, dialect)):
+                    yield self.as_rows(dialect.names, batch[0])
+                    used = batch[1]
+                else:
+                    used = yield from self._by_row(content, dialect, first, held, is_last=False)
                 if open_bytes := len(held) - used:
                     first += lines.count(held[:used])
                 held = held[used:]
             if len(held) > MOST_ROW_BYTES:
                 raise too_large(f"{content.name}, line {first}", "Look for a quote that is never closed")
         if held:
-            yield from parser.parse(first, held, is_last=True)
+            yield from self._by_row(content, dialect, first, held, is_last=True)
 
-    def _open(self, content: Content) -> tuple[Layout | None, Iterator[lines.Block]]:
-        """The layout, and the blocks under the header."""
+    def _open(self, content: Content) -> tuple[Dialect | None, Iterator[lines.Block]]:
+        """The dialect, and the blocks under the header."""
         settings = self.settings
-        blocks = lines.without_first(settings.delimited_header_skip, lines.blocks(content, settings.encoding))
+        blocks = lines.blocks(content, lines.decoded(content, settings.encoding))
+        blocks = lines.without_first(settings.delimited_header_skip, blocks)
         if settings.delimited_footer_skip:
             blocks = lines.without_last(settings.delimited_footer_skip, blocks)
         for number, data in blocks:
             if data.strip() and (
-                layout := read_layout(content, number, data.splitlines(keepends=True), settings)
+                dialect := read_dialect(content, number, data.splitlines(keepends=True), settings)
             ):
-                return layout, lines.without_first(
-                    number - 1 + layout.header_lines, itertools.chain([(number, data)], blocks)
+                return dialect, lines.without_first(
+                    number - 1 + dialect.header_lines, itertools.chain([(number, data)], blocks)
                 )
         return None, blocks
 
-
-class _Parser:
-    def __init__(self, name: str, layout: Layout, settings: FileSettings, findings: Findings) -> None:
-        self._name, self._layout, self._settings, self._findings = name, layout, settings, findings
-
-    def parse(self, first: int, data: bytes, *, is_last: bool) -> Generator[Rows, None, int]:
+    def _by_row(
+        self, content: Content, dialect: Dialect, first: int, data: bytes, *, is_last: bool
+    ) -> Generator[Rows, None, int]:
         """Returns how many bytes were used. The rest is a row whose quote is still open."""
-        end = self._end_of_whole_rows(data)
-        if end and not is_last and (table := self._by_arrow(data[:end])) is not None:
-            yield from map(Rows, table.to_batches())
-            return end
-        return (yield from self._by_row(first, data.splitlines(keepends=True), is_last=is_last))
-
-    def _end_of_whole_rows(self, data: bytes) -> int:
-        """A guess from the count of quotes, which `_by_arrow` checks."""
-        end = len(data)
-        if self._layout.quote:
-            quote = self._layout.quote.encode()
-            is_open = data.count(quote) % 2
-            while is_open:
-                start = data.rfind(b"\n", 0, data.rfind(quote, 0, end)) + 1
-                is_open ^= data.count(quote, start, end) % 2
-                end = start
-        return end
-
-    def _by_arrow(self, data: bytes) -> pa.Table | None:
-        layout = self._layout
-        quote = layout.quote if layout.quote and layout.quote.encode() in data else None
-        if len(data) > MOST_ROW_BYTES or b"\0" in data or not f"{layout.delimiter}{quote or ''}".isascii():
-            return None
-        if quote and not _is_well_quoted(data, layout.delimiter, quote):
-            return None
-        positions = [str(position) for position in range(layout.width)]
-        try:
-            table = pa.csv.read_csv(
-                pa.py_buffer(data),
-                pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=positions),
-                pa.csv.ParseOptions(
-                    delimiter=layout.delimiter, quote_char=quote or False, newlines_in_values=True
-                ),
-                pa.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
-            )
-        except pa.ArrowInvalid:
-            return None
-        if any(pc.any(pc.not_equal(spare, "")).as_py() for spare in table.columns[len(layout.names) :]):
-            return None
-        return table.select(positions[: len(layout.names)]).rename_columns(layout.names)
-
-    def _by_row(self, first: int, block: list[bytes], *, is_last: bool) -> Generator[Rows, None, int]:
-        layout = self._layout
-        rows: list[list[Any]] = []
+        block, width = data.splitlines(keepends=True), len(dialect.names)
+        is_plain = len(data) <= MOST_ROW_BYTES and lines.is_utf8(data)
+        cells: list[Any] = []
         done = swallowed_until = 0
         while done < len(block):
             # The lines that a stray quote swallowed are read again one by one, so that none is lost.
-            feed = _Feed(block, done, done + 1 if done < swallowed_until else len(block))
+            start, stop = done, done + 1 if done < swallowed_until else len(block)
+            records = dialect.parse(block[at].decode(errors="replace") for at in range(start, stop))
             try:
-                for cells in parse(feed, layout.delimiter, layout.quote):
-                    if feed.row_bytes > MOST_ROW_BYTES:
-                        raise too_large(f"{self._name}, line {first + done}")
-                    if feed.undecodable_at is not None:
-                        self._fault(first + feed.undecodable_at, lines.undecodable(self._settings.encoding))
-                    elif len(cells) == layout.width == len(layout.names):
-                        rows.append(cells)
-                    elif block[done].strip():
-                        rows.append(self._fitted(first + done, cells))
-                    done = feed.end_row()
-                    if len(rows) * layout.width > MOST_CELLS:
-                        yield self._drain(rows)
-            except csv.Error:
-                if feed.reached_end_of_block and not is_last:
+                for row in records:
+                    at, done = done, start + records.line_num
+                    if is_plain and len(row) == width and any(row):
+                        cells += row
+                    else:
+                        where = f"{content.name}, line {first + at}"
+                        cells += self._mended(where, dialect, row, b"".join(block[at:done]))
+                    if len(cells) > MOST_CELLS:
+                        yield Rows(dialect.names, len(cells) // width, len(data), cells)
+                        cells = []
+            except csv.Error as error:
+                if "end of data" in str(error) and stop == len(block) and not is_last:
                     break
-                self._fault(
-                    first + done, "a quote is misplaced or never closed. Check delimited_quote_character."
-                )
-                done, swallowed_until = done + 1, max(swallowed_until, feed.position - 1)
-        if rows:
-            yield self._drain(rows)
+                self.faults.add(f"{content.name}, line {first + done}: {_MISPLACED_QUOTE}")
+                done, swallowed_until = done + 1, max(swallowed_until, start + records.line_num - 1)
+        if cells:
+            yield Rows(dialect.names, len(cells) // width, len(data), cells)
         return sum(map(len, block[:done]))
 
-    def _fitted(self, line: int, cells: list[str]) -> list[str | None]:
-        columns = len(self._layout.names)
-        if not columns <= len(cells) <= self._layout.width or any(cells[columns:]):
-            self._fault(
-                line,
-                f"expected {columns} fields, found {len(cells)}. Check delimited_delimiter; skip a title with "
-                "delimited_header_skip and totals with delimited_footer_skip.",
+    def _mended(self, where: str, dialect: Dialect, row: list[str], text: bytes) -> list[Any]:
+        """The row at the header's width, or nothing if it is to be left out."""
+        width = len(dialect.names)
+        if len(text) > MOST_ROW_BYTES:
+            raise too_large(where)
+        if not lines.is_utf8(text):
+            self.faults.add(f"{where}: {lines.undecodable(self.settings.encoding)}")
+            return []
+        # A spreadsheet saves an empty row as bare delimiters.
+        if not text.strip() or not (any(row) or (dialect.quote and dialect.quote.encode() in text)):
+            return []
+        if len(row) < width or any(row[width:]):
+            self.faults.add(
+                f"{where}: expected {width} fields, found {len(row)}. Check delimited_delimiter; skip a title "
+                "with delimited_header_skip and totals with delimited_footer_skip.",
                 is_ragged=True,
             )
-        return [*cells[:columns], *[None] * (columns - len(cells))]
-
-    def _fault(self, line: int, problem: str, *, is_ragged: bool = False) -> None:
-        self._findings.fault(f"{self._name}, line {line}: {problem}", self._settings, is_ragged=is_ragged)
-
-    def _drain(self, rows: list[list[Any]]) -> Rows:
-        columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
-        rows.clear()
-        return Rows(pa.record_batch(columns, self._layout.names))
+        return [*row[:width], *[None] * (width - len(row))]
 
 
-class _Feed:
-    """Hands lines to the `csv` module, and remembers what the current row was made of."""
+@functools.lru_cache(maxsize=64)
+def _text_fields(names: tuple[str, ...]) -> list[pa.Field]:
+    return [pa.field(name, pa.string()) for name in names]
 
-    def __init__(self, block: list[bytes], start: int, stop: int) -> None:
-        self._block, self.position, self._stop = block, start, stop
-        self.row_bytes = 0
-        self.undecodable_at: int | None = None
-        self.reached_end_of_block = False
 
-    def __iter__(self) -> Iterator[str]:
-        for position in range(self.position, self._stop):
-            line = self._block[position]
-            self.position = position + 1
-            self.row_bytes += len(line)
-            try:
-                yield line.decode()
-            except UnicodeDecodeError:
-                self.undecodable_at = position
-                yield line.decode(errors="replace")
-        self.reached_end_of_block = self._stop == len(self._block)
+def _by_arrow(data: bytes, dialect: Dialect) -> tuple[pa.RecordBatch, int] | None:
+    """The whole rows and their length in bytes, unless the `csv` module might read them otherwise."""
+    quote, escape = (
+        mark if mark and mark.encode() in data else "" for mark in (dialect.quote, dialect.escape)
+    )
+    if len(data) > MOST_ROW_BYTES or b"\0" in data or escape or not f"{dialect.delimiter}{quote}".isascii():
+        return None
+    if quote:
+        data = data[: _end_of_whole_rows(data, quote.encode())]
+        if dialect.is_padded or not _is_well_quoted(data, dialect.delimiter, quote):
+            return None
+    positions = [str(position) for position in range(dialect.width)]
+    try:
+        table = pa.csv.read_csv(
+            pa.py_buffer(data),
+            pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=positions),
+            pa.csv.ParseOptions(
+                delimiter=dialect.delimiter, quote_char=quote or False, newlines_in_values=True
+            ),
+            pa.csv.ConvertOptions(column_types=dict.fromkeys(positions, pa.string())),
+        )
+        (batch,) = table.combine_chunks().to_batches()
+    except ValueError:
+        return None
+    columns = [pc.ascii_ltrim(each, " ") for each in batch.columns] if dialect.is_padded else batch.columns
+    columns, spare = columns[: len(dialect.names)], columns[len(dialect.names) :]
+    has_empty_row = not np.diff(sum(map(arrays.offsets, columns))).all()
+    if has_empty_row or any(map(arrays.contents, spare)):
+        return None
+    return pa.record_batch(columns, dialect.names), len(data)
 
-    def end_row(self) -> int:
-        self.row_bytes, self.undecodable_at = 0, None
-        return self.position
+
+def _end_of_whole_rows(data: bytes, quote: bytes) -> int:
+    """A guess from the count of quotes, which `_is_well_quoted` checks."""
+    end, is_open = len(data), data.count(quote) % 2
+    while is_open:
+        start = data.rfind(b"\n", 0, data.rfind(quote, 0, end)) + 1
+        is_open ^= data.count(quote, start, end) % 2
+        end = start
+    return end
 
 
 def _is_well_quoted(data: bytes, delimiter: str, quote: str) -> bool:

@@ -25,6 +25,8 @@ class TapFiles(ColumnarTap):
     name = "tap-bigquery-files"
     package_name = "tap-bigquery"
     config_jsonschema = CONFIG_SCHEMA
+    replaces_by_default = False
+    _has_discovered = False
 
     @override
     def normalize_config(self, config: dict[str, Any]) -> dict[str, Any]:
@@ -65,13 +67,15 @@ class TapFiles(ColumnarTap):
     def discover_entries(self) -> list[dict[str, Any]]:
         from tap_bigquery.files.stream import discover
 
-        return [discover(self.source, decimals_as_text=bool(self.config.get("use_singer_decimal")))]
+        state = self.state.get("bookmarks", {}).get(self.source.settings.stream_name, {})
+        self._has_discovered = True
+        return [discover(self.source, state, decimals_as_text=bool(self.config.get("use_singer_decimal")))]
 
     @override
     def make_stream(self, entry: Entry) -> "FileStream":
         from tap_bigquery.files.stream import FileStream
 
-        return FileStream(self, entry, self.source)
+        return FileStream(self, entry, self.source, is_discovered=self._has_discovered)
 
     @override
     def stop_work(self) -> None:

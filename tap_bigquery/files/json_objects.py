@@ -47,32 +47,35 @@ class Members:
         except msgspec.ValidationError:
             self._add_keys(map(_as_dict, objects))
 
-    def columns(self, objects: Sequence[bytes]) -> dict[str, pa.Array]:
-        """For the keys that were known before the call."""
-        keys = tuple(self.keys)
+    def cells(self, objects: Sequence[bytes]) -> Iterator[tuple[int, list[Any]]]:
+        """In parts: a count of rows, and their values for all the `keys`, which the call adds to."""
         try:
-            rows = map(msgspec.structs.astuple, map(_decoder(keys), objects))
-            cells = list(itertools.chain.from_iterable(rows))
+            rows = map(msgspec.structs.astuple, map(_decoder(tuple(self.keys)), objects))
+            return iter([(len(objects), list(itertools.chain.from_iterable(rows)))])
         except msgspec.ValidationError:
             decoded = list(map(_as_dict, objects))
-            self._add_keys(decoded)
-            cells = [cell for row in decoded for cell in map(row.get, keys)]
-        data = np.frombuffer(_encode_lines(cells), np.uint8)
-        # The values and the line breaks between them, taken in turn.
-        edges = np.zeros(2 * len(cells) + 1, np.int32)
-        edges[1::2] = np.flatnonzero(data == ord("\n"))
-        edges[2::2] = edges[1::2] + 1
-        pieces, is_null = arrays.strings(edges, data), data[edges[:-1:2]] == ord("n")
-        picks = np.arange(0, 2 * len(cells), 2, dtype=np.int32)
-        return {
-            key: pieces.take(pa.array(picks[at :: len(keys)], mask=is_null[at :: len(keys)]))
-            for at, key in enumerate(keys)
-        }
+        self._add_keys(decoded)
+        parts = _in_parts(self, decoded)
+        return ((len(part), [cell for row in part for cell in map(row.get, self.keys)]) for part in parts)
 
     def _add_keys(self, objects: Iterable[dict[str, Any]]) -> None:
         self.keys |= dict.fromkeys(itertools.chain.from_iterable(objects))
         if len(self.keys) > MOST_KEYS:
             raise KeysError(f"there are over {MOST_KEYS:,} different keys")
+
+
+def as_columns(keys: Sequence[str], cells: list[Any]) -> dict[str, pa.Array]:
+    data = np.frombuffer(_encode_lines(cells), np.uint8)
+    # The values and the line breaks between them, taken in turn.
+    edges = np.zeros(2 * len(cells) + 1, np.int32)
+    edges[1::2] = np.flatnonzero(data == ord("\n"))
+    edges[2::2] = edges[1::2] + 1
+    pieces, is_null = arrays.strings(edges, data), data[edges[:-1:2]] == ord("n")
+    picks = np.arange(0, 2 * len(cells), 2, dtype=np.int32)
+    return {
+        key: pieces.take(pa.array(picks[at :: len(keys)], mask=is_null[at :: len(keys)]))
+        for at, key in enumerate(keys)
+    }
 
 
 @functools.lru_cache(maxsize=128)
@@ -91,7 +94,7 @@ def observed_fields(members: Members, objects: Sequence[bytes], depth: int) -> l
     """The narrowest types that hold the values exactly, with objects as structs for `depth` more levels."""
     members.learn(objects)
     fields: list[pa.Field] = []
-    for columns in _in_parts(members, objects):
+    for columns in _columns(members, objects):
         observed = [pa.field(key, _observed_type(texts.drop_null(), depth)) for key, texts in columns.items()]
         fields = types.merge_fields(fields, observed)
     return fields
@@ -107,12 +110,12 @@ def _observed_type(texts: pa.Array, depth: int) -> pa.DataType:
 
 def typed(texts: pa.Array, field: pa.Field) -> pa.Array:
     """JSON text as the type that `observed_fields` gave it."""
-    if field.type == types.ANY:
+    if field.type in (types.ANY, pa.string()):  # text is a folder's column
         return types.from_json_text(texts)
     if texts.null_count == len(texts) or pa.types.is_null(field.type):
         return pa.nulls(len(texts), field.type)
     if pa.types.is_struct(field.type) and _all_match(texts, r"^\{"):
-        parts = list(_in_parts(Members(field.type.names), _as_bytes(texts.fill_null("{}"))))
+        parts = list(_columns(Members(field.type.names), _as_bytes(texts.fill_null("{}"))))
         children = [
             typed(pa.concat_arrays(part[child.name] for part in parts), child) for child in field.type
         ]
@@ -132,9 +135,15 @@ def _cast(texts: pa.Array, data_type: pa.DataType) -> pa.Array | None:
         return None
 
 
-def _in_parts(members: Members, objects: Sequence[bytes]) -> Iterator[dict[str, pa.Array]]:
+def _in_parts(members: Members, rows: Sequence[Any]) -> Iterator[Sequence[Any]]:
     step = members.rows_at_once()
-    return (members.columns(objects[start : start + step]) for start in range(0, len(objects), step))
+    return (rows[start : start + step] for start in range(0, len(rows), step))
+
+
+def _columns(members: Members, objects: Sequence[bytes]) -> Iterator[dict[str, pa.Array]]:
+    for part in _in_parts(members, objects):
+        for _, cells in members.cells(part):
+            yield as_columns(list(members.keys), cells)
 
 
 def _all_match(texts: pa.Array, pattern: str) -> bool:

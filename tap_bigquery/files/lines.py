@@ -13,22 +13,38 @@ Block = tuple[int, bytes]
 """The number of its first line, and its lines."""
 
 
-def blocks(content: Content, encoding: str) -> Iterator[Block]:
+def decoded(content: Content, encoding: str) -> Iterator[str]:
     """Bytes that `encoding` cannot read stay invalid, for the reader to report with their line."""
     text = io.TextIOWrapper(content.stream, encoding, "surrogateescape", newline="")
-    number = 1
     try:
-        while block := text.read(_BLOCK_CHARACTERS) + text.readline(MOST_ROW_BYTES + 2):
-            data = (block.removeprefix("\ufeff") if number == 1 else block).encode(errors="surrogatepass")
-            if len(data) > MOST_ROW_BYTES and len((lines := data.splitlines())[-1]) > MOST_ROW_BYTES:
-                raise too_large(f"{content.name}, line {number + len(lines) - 1}")
-            yield number, data
-            number += count(data)
+        block, mark = text.read(_BLOCK_CHARACTERS), "\ufeff"
+        while len(block) == _BLOCK_CHARACTERS:
+            yield block.removeprefix(mark) + text.readline(MOST_ROW_BYTES + 2)
+            block, mark = text.read(_BLOCK_CHARACTERS), ""
+        if block:
+            yield block.removeprefix(mark)
     except UnicodeError:
-        raise TapError(f"{content.name}, line {number} or later: {undecodable(encoding)}") from None
+        raise TapError(f"{content.name}: {undecodable(encoding)}") from None
     finally:
         if not text.closed:
             text.detach()
+
+
+def blocks(content: Content, texts: Iterable[str]) -> Iterator[Block]:
+    number = 1
+    for text in texts:
+        data = text.encode(errors="surrogatepass")
+        if len(data) > MOST_ROW_BYTES and len((lines := data.splitlines())[-1]) > MOST_ROW_BYTES:
+            raise too_large(f"{content.name}, line {number + len(lines) - 1}")
+        yield number, data
+        number += count(data)
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
 
 
 def undecodable(encoding: str) -> str:

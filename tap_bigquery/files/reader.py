@@ -1,16 +1,18 @@
 """What the readers of the four file types have in common."""
 
 import abc
+import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy.typing as npt
 import pyarrow as pa
 
 from tap_bigquery.errors import TapError
+from tap_bigquery.files.columns import Wanted
 from tap_bigquery.files.settings import FileSettings
-from tap_bigquery.files.types import ENVELOPE
+from tap_bigquery.files.types import ENVELOPE, enveloped
 from tap_bigquery.files.unpack import Content
 from tap_bigquery.units import spell_bytes
 
@@ -30,39 +32,50 @@ def too_deep(where: str) -> TapError:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Rows:
-    batch: pa.RecordBatch
+def bad_value(content: Content, column: str, error: Exception) -> TapError:
+    return TapError(f"{content.name}, {column}: {error}. Mend the value, or deselect the column.")
+
+
+class Rows(NamedTuple):
+    names: tuple[str, ...]
+    """All of the file's columns."""
+    length: int
+    size: int
+    """Roughly, in bytes."""
+    values: pa.RecordBatch | list[Any]
+    """At least the wanted columns, or else every cell, row after row."""
     line_numbers: npt.NDArray[Any] | None = None
     """None counts on from the rows before."""
 
 
 @dataclass
-class Findings:
-    """What a read met that the user should hear of, once, at its end."""
+class Faults:
+    """The bad rows of a run."""
 
-    columns: dict[str, None] = field(default_factory=dict)
+    settings: FileSettings
     ragged: int = 0
     skipped: int = 0
-    first_fault: str = ""
+    first: str = ""
 
-    def fault(self, problem: str, settings: FileSettings, *, is_ragged: bool = False) -> None:
+    def add(self, problem: str, *, is_ragged: bool = False) -> None:
         """Count a bad row, or raise unless bad rows are to be ignored."""
-        setting = f"{settings.file_type}_error_handling"
-        if getattr(settings, setting) == "fail":
+        setting = f"{self.settings.file_type}_error_handling"
+        if getattr(self.settings, setting) == "fail":
             action = "pad or trim" if is_ragged else "skip"
             raise TapError(f"{problem} To {action} such rows, set {setting} to ignore.")
         self.ragged += is_ragged
         self.skipped += not is_ragged
-        self.first_fault = self.first_fault or problem
+        self.first = self.first or problem
 
 
-class Reader(abc.ABC):
+class FormatReader(abc.ABC):
+    """Reads one `file_type`. To add a type, subclass this and name it in `source._reader`."""
+
     scans_rows = False
     """Whether `fields` reads the whole file."""
 
     def __init__(self, settings: FileSettings) -> None:
-        self.settings = settings
+        self.settings, self.faults = settings, Faults(settings)
         self.strategy = getattr(settings, f"{settings.file_type}_type_coercion_strategy", None)
         self.uses_envelope = self.strategy == "envelope"
 
@@ -72,8 +85,27 @@ class Reader(abc.ABC):
 
     @abc.abstractmethod
     def fields(self, content: Content) -> list[pa.Field]:
-        """The file's columns, in types that the output takes."""
+        """The file's columns, in types that the output takes. The same list again saves merging it."""
 
     @abc.abstractmethod
-    def rows(self, content: Content, wanted: pa.Schema, findings: Findings) -> Iterator[Rows]:
-        """The batches may have more columns than are `wanted`, or fewer, typed as this file's `fields`."""
+    def rows(self, content: Content, wanted: Wanted) -> Iterator[Rows]:
+        """Typed as this file's `fields`."""
+
+    def columns(self, alike: list[Rows]) -> dict[str, pa.Array]:
+        """Rows of several files, end to end. It must not fail, since no one file could be named."""
+        names, values = alike[0].names, [rows.values for rows in alike]
+        if isinstance(values[0], list):
+            return self.columns_of_cells(names, functools.reduce(list.__iadd__, values))
+        batch = pa.concat_batches(values) if values[1:] else values[0]
+        return dict(zip(batch.schema.names, batch.columns, strict=True))
+
+    def columns_of_cells(self, names: tuple[str, ...], cells: list[Any]) -> dict[str, pa.Array]:
+        return {name: pa.array(cells[at :: len(names)], pa.string()) for at, name in enumerate(names)}
+
+    def selected(self, content: Content, names: tuple[str, ...], wanted: Wanted) -> list[str]:
+        return list(names if self.uses_envelope else wanted.match_file(content.name, names))
+
+    def as_rows(self, names: tuple[str, ...], batch: pa.RecordBatch) -> Rows:
+        if self.uses_envelope:
+            names, batch = (ENVELOPE.name,), enveloped(batch)
+        return Rows(names, batch.num_rows, batch.get_total_buffer_size() + 8 * batch.num_rows, batch)

@@ -52,11 +52,14 @@ class FileSettings:
     additional_info: bool = _setting(
         "boolean", "Add the `_sdc_` columns, which incremental replication needs.", default=True
     )
-    start_date: str | None = _setting("string", "Without a bookmark, skip files modified before this time.")
+    start_date: str | None = _setting("string", "Skip files modified before this time.")
 
     delimited_error_handling: str = _choice("What a bad row does.", "fail", "ignore")
     delimited_delimiter: str = _setting("string", "One character, or `detect`.", default="detect")
     delimited_quote_character: str = _setting("string", "One character, or `none`.", default='"')
+    delimited_escape_character: str | None = _setting(
+        "string", "One character that makes the next plain text."
+    )
     delimited_header_skip: int = _setting("integer", "Lines to skip above the header.", default=0, minimum=0)
     delimited_footer_skip: int = _setting("integer", "Lines to skip at the end.", default=0, minimum=0)
     delimited_override_headers: Sequence[str] | None = _setting(
@@ -99,8 +102,13 @@ class FileSettings:
             value = getattr(self, name)
             if value != word and (len(value) != 1 or value in "\r\n"):
                 raise TapError(f"{name} is {value!r}, but takes '{word}' or one character, not a line break.")
-        if self.delimited_delimiter == self.delimited_quote_character:
-            raise TapError("delimited_delimiter and delimited_quote_character must differ.")
+        escape = self.delimited_escape_character
+        if escape is not None and (len(escape) != 1 or escape in "\r\n"):
+            raise TapError(f"delimited_escape_character is {escape!r}, but takes one character, such as \\.")
+        if len({self.delimited_delimiter, self.delimited_quote_character, escape}) < 3:
+            raise TapError(
+                "delimited_delimiter, delimited_quote_character and delimited_escape_character must differ."
+            )
         headers = self.delimited_override_headers or ()
         if len(set(headers)) < len(headers):
             raise TapError("delimited_override_headers names a column twice. Give each its own name.")

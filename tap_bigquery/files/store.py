@@ -1,5 +1,6 @@
 """Lists and opens files, on disk or in a bucket."""
 
+import base64
 import contextlib
 import datetime as dt
 import getpass
@@ -8,52 +9,34 @@ import logging
 import os
 import re
 import shutil
+import stat
 import tempfile
 import uuid
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import fsspec
 
 from tap_bigquery.errors import TapError, trying_to
+from tap_bigquery.files import listing
+from tap_bigquery.files.listing import ListedFile
 from tap_bigquery.files.settings import FileSettings
 
 logger = logging.getLogger(__name__)
 
 _SCHEMES = {"file": ("file",), "s3": ("s3", "s3a"), "gcs": ("gs", "gcs")}
-# What exporters and desktops leave beside the data.
-_NOT_DATA = re.compile(
-    r"(^|/)(_table\.json|_SUCCESS|\.DS_Store|Thumbs\.db|desktop\.ini|\._[^/]*|\.[^/]*\.crc)$"
-)
+_REMEDIES = {
+    "file": "Check file_path and the permissions there.",
+    "s3": "Check file_path and that the credentials allow s3:ListBucket and s3:GetObject, or set "
+    "s3_anonymous_connection for a public bucket.",
+    "gcs": "Check file_path and that the identity has roles/storage.objectViewer.",
+}
 _PEEK_BYTES, _READ_BYTES = 1 << 20, 16 << 20
-
-
-@dataclass(frozen=True, order=True, slots=True)
-class File:
-    modified: dt.datetime
-    path: str
-    size: int
-    tag: str
-    """A bucket's own mark of the content. S3 tells the time only to the second."""
-    is_transcoded: bool
-    """Cloud Storage unpacks it on the way, so `size` is not its length and ranges do not work."""
-
-    @property
-    def version(self) -> str:
-        return hashlib.sha256(f"{self.modified} {self.size} {self.tag}".encode()).hexdigest()[:12]
-
-
-def is_data(path: str) -> bool:
-    return not _NOT_DATA.search(path)
 
 
 def s3_keys(settings: FileSettings) -> dict[str, Any]:
     """Without either setting, AWS's own chain applies: the environment, a profile, a role."""
-    # At debug level these log each request's headers, which hold the key and the session token.
-    for name in ("botocore", "aiobotocore", "s3fs"):
-        logging.getLogger(name).setLevel(logging.WARNING)
     if not (settings.AWS_ACCESS_KEY_ID or settings.AWS_SECRET_ACCESS_KEY):
         return {}
     keys = {}
@@ -65,84 +48,101 @@ def s3_keys(settings: FileSettings) -> dict[str, Any]:
 
 
 class Store:
+    """Where the files are. It lists their versions, and vouches that what was read is the listed one."""
+
     def __init__(self, settings: FileSettings, open_gcs: Callable[[], fsspec.AbstractFileSystem]) -> None:
-        self._settings = settings
+        self._settings, self._remedy = settings, _REMEDIES[settings.protocol]
         scheme, has_scheme, rest = settings.file_path.partition("://")
         if has_scheme and scheme not in _SCHEMES[settings.protocol]:
             raise TapError(
                 f"file_path is a {scheme}:// URL, but protocol is {settings.protocol}. Change one."
             )
-        self._root = rest if has_scheme else settings.file_path
+        root = rest if has_scheme else settings.file_path
         self._is_local = settings.protocol == "file"
         if self._is_local:
-            self._filesystem = fsspec.filesystem("file")
+            self.root = fsspec.core.strip_protocol(f"file://{root}").rstrip("/")
         else:
-            self._filesystem = open_gcs() if settings.protocol == "gcs" else _open_s3(settings)
+            self.root = root.strip("/")
+            self._bucket = open_gcs() if settings.protocol == "gcs" else _open_s3(settings)
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
 
-    def list_files(self) -> list[File]:
+    def list_files(self) -> list[ListedFile]:
         """Oldest first."""
-        with self._explained(f"list {self._root}"):
-            # By default fsspec passes over a local folder that it may not read.
-            options = {"on_error": "raise"} if self._is_local else {}
-            try:
-                found = self._filesystem.find(self._root, detail=True, **options)
-            except FileNotFoundError:
-                if self._is_local and self._filesystem.exists(self._root):
-                    raise
-                found = {}
-            paths = [path for path in _without_export_leftovers(found) if not path.endswith("/")]
-            files = [self._describe(path, found[path]) for path in paths if self._is_wanted(path)]
-        if not any(files):
-            problem = f"No files found in {self._root}. Check file_path"
+        match = re.compile(self._settings.file_regex or "").match
+        with trying_to(f"list {self.root}", self._remedy):
+            found = dict.fromkeys(_walk(self.root)) if self._is_local else self._objects()
+            paths = listing.data_paths(self.root, found)
+            wanted = [path for path in paths if match(path) or match(path.removeprefix("/"))]
+            files = sorted(filter(None, map(self._describe, wanted, map(found.get, wanted))))
+        if not files:
+            problem = f"No files found in {self.root}. Check file_path"
             if paths and self._settings.file_regex:
                 problem = f"No files found: file_regex must match a full path such as {paths[0]}. Change it"
             if self._settings.fail_when_no_files_found:
                 raise TapError(f"{problem}, or set fail_when_no_files_found to false.")
             logger.warning("%s, if files were expected.", problem)
-        return sorted(filter(None, files))
+        return files
 
-    def _is_wanted(self, path: str) -> bool:
-        pattern = self._settings.file_regex or ""
-        return is_data(path) and any(re.match(pattern, form) for form in (path, path.removeprefix("/")))
+    def _objects(self) -> dict[str, Any]:
+        with contextlib.suppress(FileNotFoundError):
+            return self._bucket.find(self.root, detail=True)
+        return {}
 
-    def _describe(self, path: str, info: dict[str, Any]) -> File | None:
-        if not info or info.get("islink"):
-            info = self._filesystem.info(path)  # the listing describes a link, not its target
-        if info["type"] != "file":
-            logger.warning("Leaving out %s, which is not a regular file.", path)
-            return None
-        modified = info["LastModified"] if "LastModified" in info else info["mtime"]
-        if not isinstance(modified, dt.datetime):
-            modified = dt.datetime.fromtimestamp(modified, dt.UTC)
-        is_transcoded = info.get("contentEncoding") == "gzip"
-        tag = info.get("ETag") or info.get("generation") or ""
-        return File(modified.astimezone(dt.UTC), path, info["size"], str(tag), is_transcoded)
+    def _describe(self, path: str, info: dict[str, Any] | None = None) -> ListedFile | None:
+        """None if there is no regular file."""
+        with contextlib.suppress(FileNotFoundError):
+            if not self._is_local:
+                info = info or self._bucket.info(path)
+                modified = (info.get("LastModified") or info["mtime"]).astimezone(dt.UTC)
+                tag = str(info.get("ETag") or info.get("generation") or "")
+                return _listed(modified, path, info["size"], tag)._replace(
+                    is_transcoded=info.get("contentEncoding") == "gzip"
+                )
+            if stat.S_ISREG((status := os.stat(path)).st_mode):  # noqa: PTH116  # a Path costs as much again
+                return _listed(dt.datetime.fromtimestamp(status.st_mtime, dt.UTC), path, status.st_size)
+        logger.warning("%s is gone or is not a regular file, so it is left out.", path)
+        return None
 
     @contextlib.contextmanager
-    def open(self, file: File, *, peek: bool = False) -> Iterator[IO[bytes]]:
+    def open(self, file: ListedFile, *, peek: bool = False) -> Iterator[IO[bytes]]:
         """A `peek` at a header or footer is not worth downloading a large file for."""
-        with self._explained(f"read {file.path}"):
-            if self._is_local:
-                opened = Path(file.path).open("rb")  # noqa: SIM115
-            elif self._streams(file, peek=peek):
-                opened = self._filesystem.open(
-                    file.path, "rb", block_size=_PEEK_BYTES if peek else _READ_BYTES
-                )
+        with trying_to(f"read {file.path}", self._remedy):
+            if self._streams(file, peek=peek):
+                opened = self._bucket.open(file.path, "rb", block_size=_PEEK_BYTES if peek else _READ_BYTES)
             else:
-                opened = self._download(file).open("rb")
+                opened = open(file.path if self._is_local else self._download(file), "rb")  # noqa: PTH123, SIM115
         with opened:
-            yield opened
+            try:
+                yield opened
+            except TapError:
+                self._check(file)  # a file that is being written looks damaged
+                raise
 
-    def _streams(self, file: File, *, peek: bool) -> bool:
-        if file.is_transcoded:
+    def check_unchanged(self, file: ListedFile) -> None:
+        """For the middle of a read. A bucket's object is not asked about until the end."""
+        if self._is_local:
+            self._check(file)
+
+    def _check(self, file: ListedFile) -> None:
+        with trying_to(f"read {file.path}", self._remedy):
+            now = self._describe(file.path)
+        if now is None or (now.tag != file.tag if file.tag else now.version != file.version):
+            raise TapError(
+                f"{file.path} changed while it was being read, so the next run sends it from its start. "
+                "Write files under a name that ends in .tmp, and rename them once they are whole."
+            )
+
+    def _streams(self, file: ListedFile, *, peek: bool) -> bool:
+        if self._is_local or file.is_transcoded:
             return False
         if self._settings.caching_strategy == "none":
             return True
         return peek and file.size > _PEEK_BYTES and not self._copy_of(file).exists()
 
-    def release(self, file: File) -> None:
-        """The run is done with `file`."""
+    def finish(self, file: ListedFile) -> None:
+        """`file` has been read to its end. A copy was checked when it was made."""
+        if self._is_local or self._streams(file, peek=False):
+            self._check(file)
         if self._temporary:
             shutil.rmtree(self._copy_of(file).parent, ignore_errors=True)
 
@@ -150,43 +150,49 @@ class Store:
         if self._temporary:
             self._temporary.cleanup()
 
-    def _download(self, file: File) -> Path:
+    def _download(self, file: ListedFile) -> Path:
+        """Fsspec's caches write in place, so the half that a killed run left would pass for the file."""
         copy = self._copy_of(file)
         if not copy.exists():
+            shutil.rmtree(copy.parent, ignore_errors=True)  # older versions
             copy.parent.mkdir(exist_ok=True)
-            for outdated in copy.parent.glob("*.copy"):
-                outdated.unlink(missing_ok=True)
             partial = copy.with_name(uuid.uuid4().hex)
-            try:
-                self._filesystem.get_file(file.path, str(partial))
-                partial.replace(copy)
-            finally:
-                partial.unlink(missing_ok=True)
+            self._bucket.get_file(file.path, str(partial))
+            self._check(file)
+            partial.replace(copy)
         return copy
 
-    def _copy_of(self, file: File) -> Path:
+    def _copy_of(self, file: ListedFile) -> Path:
         if self._settings.caching_strategy == "persistent":
             cache = _private_folder()
         else:
             self._temporary = self._temporary or tempfile.TemporaryDirectory(prefix="tap-bigquery-files-")
             cache = Path(self._temporary.name)
-        return cache / hashlib.sha256(file.path.encode()).hexdigest() / f"{file.version}.copy"
-
-    def _explained(self, action: str) -> contextlib.AbstractContextManager[None]:
-        remedy = {
-            "file": "Check file_path and the permissions there.",
-            "s3": "Check file_path and that the credentials allow s3:ListBucket and s3:GetObject, or set "
-            "s3_anonymous_connection for a public bucket.",
-            "gcs": "Check file_path and that the identity has roles/storage.objectViewer.",
-        }[self._settings.protocol]
-        return trying_to(action, remedy)
+        return cache / hashlib.sha256(file.path.encode()).hexdigest() / file.version
 
 
-def _without_export_leftovers(paths: Collection[str]) -> list[str]:
-    """Beside its `_table.json`, a partition export keeps unfinished and replaced files, which repeat rows."""
-    exports = [path.removesuffix("_table.json") for path in paths if path.endswith("/_table.json")]
-    leftovers = tuple(f"{export}{folder}/" for export in exports for folder in ("_staging", "_replaced"))
-    return [path for path in paths if not path.startswith(leftovers)]
+def _listed(modified: dt.datetime, path: str, size: int, tag: str = "") -> ListedFile:
+    digest = hashlib.blake2b(os.fsencode(f"{path}\0{modified.timestamp()} {size} {tag}"), digest_size=9)
+    return ListedFile(modified, path, size, tag, base64.urlsafe_b64encode(digest.digest()).decode())
+
+
+def _walk(path: str) -> Iterator[str]:
+    """Hidden folders are named but not entered. fsspec's walk would enter them, and is slower."""
+    try:
+        with os.scandir(f"{path}/") as scan:
+            entries = list(scan)
+    except NotADirectoryError:
+        yield path
+    except FileNotFoundError:
+        return
+    else:
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                yield entry.path
+            elif listing.is_hidden(f"/{entry.name}/"):
+                yield f"{entry.path}/"
+            else:
+                yield from _walk(entry.path)
 
 
 def _open_s3(settings: FileSettings) -> fsspec.AbstractFileSystem:

@@ -1,6 +1,5 @@
 """One schema for files whose columns differ, and each file's batches brought to it."""
 
-import functools
 import json
 import logging
 from collections.abc import Iterable
@@ -18,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 ANY = pa.json_()
 MOST_DIGITS = 76
+NON_FINITE = "NaN and infinite values are sent as null."
+_warned: set[str] = set()
 
 
 def described(name: str, data_type: pa.DataType, **keywords: Any) -> pa.Field:
@@ -66,7 +67,7 @@ def _merge(one: pa.Field, other: pa.Field) -> pa.Field:
     return pa.field(one.name, ANY)
 
 
-def conform(array: pa.Array | None, target: pa.DataType, rows: int) -> pa.Array:
+def widened(array: pa.Array | None, target: pa.DataType, rows: int) -> pa.Array:
     """`array` as the type that its own was merged into. None is a column that the file lacks."""
     if array is not None and array.type == target:
         return array
@@ -74,13 +75,15 @@ def conform(array: pa.Array | None, target: pa.DataType, rows: int) -> pa.Array:
         return pa.nulls(rows, target)
     if target == ANY:
         return to_json(array)
+    if array.type == ANY:
+        return spelling.json_as_text(array)
     if pa.types.is_struct(target):
         children = dict(zip(array.type.names, array.flatten(), strict=True))
-        conformed = [conform(children.get(field.name), field.type, rows) for field in target]
-        return arrays.struct_like(array, conformed, target.names)
+        parts = [widened(children.get(field.name), field.type, rows) for field in target]
+        return arrays.struct_like(array, parts, target.names)
     if pa.types.is_list(target):
         items = array.flatten()
-        return arrays.list_like(array, conform(items, target.value_type, len(items)))
+        return arrays.list_like(array, widened(items, target.value_type, len(items)))
     return spelling.temporal_as_text(array).cast(target)
 
 
@@ -93,7 +96,7 @@ def to_json(array: pa.Array) -> pa.Array:
     speller = spelling.Speller(decimals_as_text=False)
     spelled = speller(array)
     if speller.non_finite_count:
-        warn_of_non_finite()
+        warn_once(NON_FINITE)
     return from_json_text(encoder.encode_values(spelled))
 
 
@@ -107,6 +110,8 @@ def enveloped(batch: pa.RecordBatch) -> pa.RecordBatch:
     return pa.record_batch([to_json(batch.to_struct_array())], [ENVELOPE.name])
 
 
-@functools.cache
-def warn_of_non_finite() -> None:
-    logger.warning("Infinite or NaN values inside untyped values were sent as null.")
+def warn_once(problem: str, where: str = "Inside untyped values") -> None:
+    """Names only the first place, since thousands of files may share a problem."""
+    if problem not in _warned:
+        _warned.add(problem)
+        logger.warning("%s: %s", where, problem)

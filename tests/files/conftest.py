@@ -2,7 +2,10 @@ import os
 
 import pytest
 
-from tests.support.command import Command
+from tests.support.command import Command, finish
+
+# More blocks than the tap reads ahead of its target.
+MANY_ROWS = "id\n" + f"{'1' * 2000}\n" * 12_000
 
 
 class FileTap(Command):
@@ -21,6 +24,14 @@ class FileTap(Command):
 
     def rows(self, **options):
         return self.run(additional_info=False, **options).rows()
+
+    def run_with(self, action, **options):
+        """Calls `action` once rows flow, while the tap waits for the rest to be taken."""
+        process, read = self.start(**options), b""
+        while b'"RECORD"' not in read and (more := process.stdout.read(4096)):
+            read += more
+        action()
+        return finish(process, read)
 
     def rows_by_file(self, **options):
         """One run serves many cases."""

@@ -1,6 +1,7 @@
 import datetime as dt
 import gzip
 import io
+import struct
 import uuid
 from decimal import Decimal
 
@@ -21,9 +22,9 @@ def parquet(columns):
     return sink.getvalue()
 
 
-def avro(types, rows):
+def avro(types, rows, codec="deflate"):
     fields = [{"name": name, "type": kind} for name, kind in types.items()]
-    return avro_file({"type": "record", "name": "Row", "fields": fields}, rows, "deflate")
+    return avro_file({"type": "record", "name": "Row", "fields": fields}, rows, codec)
 
 
 def check_both_strategies(files, file_type, cases):
@@ -61,11 +62,14 @@ def test_parquet_types(files):
 
 def test_avro_types(files):
     inner = {"type": "record", "name": "Inner", "fields": [{"name": "row", "type": ["null", "Inner"]}]}
+    duration = {"type": "fixed", "name": "Span", "size": 12, "logicalType": "duration"}
     cases = {
         "long": (["long"], 2**63 - 1, 2**63 - 1),
         "huge": ([{"type": "bytes", "logicalType": "decimal", "precision": 77, "scale": 38}], HUGE, HUGE),
         "moment": ([{"type": "long", "logicalType": "timestamp-millis"}], MOMENT, MOMENT_TEXT),
         "enum": ([{"type": "enum", "name": "Enum", "symbols": ["A"]}], "A", "A"),
+        "year": ([duration], struct.pack("<III", 12, 0, 0), "P12M"),
+        "span": (["Span"], struct.pack("<III", 1, 2, 3500), "P1M2DT3.5S"),
         "union": (["long", "bytes"], b"\xff", "ff"),
         "map": ([{"type": "map", "values": "Enum"}], {"k": "A"}, {"k": "A"}),
         "recursive": ([{"type": "array", "items": inner}], *[[{"row": {"row": None}}]] * 2),
@@ -75,6 +79,24 @@ def test_avro_types(files):
         "a.avro.gz", gzip.compress(avro({name: ["null", *case[0]] for name, case in cases.items()}, rows))
     )
     check_both_strategies(files, "avro", cases)
+
+
+def test_avro_codecs(files):
+    codecs = ["null", "deflate", "snappy", "zstandard", "bzip2", "xz"]
+    for codec in codecs:
+        files.write(codec, avro({"id": "long"}, [{"id": 1}], codec))
+    assert files.rows_by_file(file_type="avro") == {codec: [{"id": 1}] for codec in codecs}
+
+
+@pytest.mark.parametrize("file_type", ["avro", "parquet"])
+def test_a_date_in_the_year_10000_names_its_column(files, file_type):
+    day = 2_932_897
+    contents = {
+        "parquet": parquet({"id": [1], "due": pa.array([day], pa.date32())}),
+        "avro": avro({"id": "long", "due": {"type": "int", "logicalType": "date"}}, [{"id": 1, "due": day}]),
+    }
+    files.write("a", contents[file_type])
+    assert "data/a, column due: a date is outside the years 1 to 9999" in files.fail(file_type=file_type)
 
 
 def test_files_whose_types_differ(files):

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.files.conftest import MANY_ROWS
 from tests.files.test_avro_and_parquet import avro, parquet
 from tests.support.command import offline_environment
 
@@ -74,3 +75,16 @@ def test_a_partition_export_in_cloud_storage(
     gcs.pipe_file(f"{bucket}/_table.json", b'{\n"schema": {}\n}')
     files.config = {"protocol": "gcs", "file_path": f"gs://{bucket}", "gcs_endpoint": emulators.gcs}
     assert files.rows(file_type=file_type, caching_strategy=caching) == [{"id": 1}] * 2
+
+
+@pytest.mark.parametrize("caching", ["once", "none"])
+def test_an_object_that_is_replaced_during_the_run(files, emulators, gcs, bucket, caching):
+    gcs.pipe_file(f"{bucket}/a.csv.gz", gzip.compress(MANY_ROWS.encode()))
+    gcs.pipe_file(f"{bucket}/b.csv", b"id\nold\n")
+    files.config = {"protocol": "gcs", "file_path": bucket, "gcs_endpoint": emulators.gcs}
+    catalog = files.discover()
+    failed = files.run_with(
+        lambda: gcs.pipe_file(f"{bucket}/b.csv", b"id\nnew\n"), catalog=catalog, caching_strategy=caching
+    )
+    assert "b.csv changed while it was being read" in failed.errors
+    assert files.run(catalog=catalog, state=failed.state).column() == ["new"]

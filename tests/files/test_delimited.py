@@ -31,12 +31,19 @@ def test_files_as_people_save_and_pack_them_give_the_same_rows(files):
         "UPPER.TSV": CLEAN.replace(",", "\t").replace("a\t", "a,"),
         "blank.csv": "\n" + CLEAN.replace('c"\n', 'c"\n\n  \n') + "\n",
         "spare.csv": CLEAN.replace("\n", ",\n").replace(",\nc", "\nc"),
+        "spare in rows.csv": CLEAN.replace('c"\n', 'c",\n'),
+        "empty rows.csv": ",\n" + CLEAN.replace('c"\n', 'c"\n,\n') + ",\n,\n",
+        "padded.csv": CLEAN.replace(",", ", ").replace("a,  ", "a, "),
+        "hint.csv": "sep=:\r\n" + CLEAN.replace(",", ":").replace("a:", "a,"),
+        "commas.tsv": CLEAN,
+        "upper.csv": CLEAN.replace("id,note", "ID,Note "),
         "sub/unended.csv": CLEAN.rstrip(),
         "a.CSV.GZ": gzip.compress(data),
         "a.csv.bz2": bz2.compress(data),
         "a.csv.xz": lzma.compress(data),
         "a.csv.lzma": lzma.compress(data, lzma.FORMAT_ALONE),
         "one.zip": zipped({"a.csv": data, "__MACOSX/._a.csv": b"\0"}),
+        "readme.zip": zipped({"README": "Hello,\nyou", "notes.txt": "x", "./a.csv": data}),
     }
     empty = {
         "e.csv": "",
@@ -48,6 +55,50 @@ def test_files_as_people_save_and_pack_them_give_the_same_rows(files):
     for name, content in (saved | empty | {"two.zip": zipped({"a.csv": data, "b.csv": data})}).items():
         files.write(name, content)
     assert files.rows_by_file() == dict.fromkeys([*saved, "two.zip/a.csv", "two.zip/b.csv"], ROWS)
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "settings"),
+    [
+        pytest.param("id, note\n", "1, a b\n", {}, id="padded"),
+        pytest.param("id, note\n", '1, "a b"\n', {}, id="padded and quoted"),
+        pytest.param("id,note\n", "1,a b,\n,,\n", {}, id="spare and empty"),
+        pytest.param("id,note\n", "1,a\\ b\n", {"delimited_escape_character": "\\"}, id="escaped"),
+    ],
+)
+def test_a_large_file_is_read_as_a_small_one_is(files, header, row, settings):
+    files.write("small.csv", header + row)
+    files.write("large.csv", header + row * 5000)
+    rows = [{"id": "1", "note": "a b"}]
+    assert files.rows_by_file(**settings) == {"small.csv": rows, "large.csv": rows * 5000}
+
+
+def test_files_that_only_look_ambiguous(files):
+    cases = {
+        "quoted.csv": ('id,"a;b"\n1,"x;y"\n', [{"id": "1", "a;b": "x;y"}]),
+        "tabs.tsv": ("id\ta, b\n1\tx, y\n", [{"id": "1", "a, b": "x, y"}]),
+        "euros.csv": ("id;a, b\n1;1,50\n2;3\n", [{"id": "1", "a, b": "1,50"}, {"id": "2", "a, b": "3"}]),
+        "spaces.csv": ('id,a\n 1, x \n"",""\n', [{"id": " 1", "a": " x "}, {"id": "", "a": ""}]),
+        "index.csv": (",id\nr,x\n1,y\n", [{"column_1": "r", "id": "x"}, {"column_1": "1", "id": "y"}]),
+        "gap.csv": ("id,,a\n1,x,y\n", [{"id": "1", "column_2": "x", "a": "y"}]),
+    }
+    for name, (content, _) in cases.items():
+        files.write(name, content)
+    assert {
+        name: [{key: value for key, value in row.items() if value is not None} for row in rows]
+        for name, rows in files.rows_by_file().items()
+    } == {name: rows for name, (_, rows) in cases.items()}
+
+
+def test_quotes_that_are_escaped(files):
+    files.write("a.csv", 'id,note\n1,"say \\"hi\\", \\\\"\n')
+    assert "delimited_escape_character" in files.fail()
+    assert files.rows(delimited_escape_character="\\") == [{"id": "1", "note": 'say "hi", \\'}]
+
+
+def test_two_delimiters_without_a_header(files):
+    files.write("a.csv", "Ann;1,50\nBob;2,75\n")
+    assert "splits evenly" in files.fail(delimited_override_headers=["name", "amount"])
 
 
 def test_the_schema_covers_every_file(files):
@@ -109,7 +160,10 @@ def test_ignore_mends_ragged_rows_and_skips_only_the_unparseable(files):
         pytest.param("a.csv", "a,a\n1,2\n", ["duplicate", "delimited_override_headers"], id="duplicates"),
         pytest.param("a.csv", b"a,b\n1,\xe9\n", ["line 2", "Set encoding"], id="cp1252"),
         pytest.param("a.csv", CLEAN.encode("utf-16"), ["line 1", "Set encoding"], id="utf-16"),
-        pytest.param("a.csv", "a;b;c, d\n1;2;3,5\n", ["delimited_delimiter"], id="two delimiters"),
+        pytest.param("a.csv", "Name;Betrag, EUR\nAnn;1,50\n", ["splits evenly"], id="two delimiters"),
+        pytest.param(
+            "a.csv", "Sales,,Jan 2024\nid,name,sum\n1,Ann,5\n", ["line 1", "title"], id="wide title"
+        ),
         pytest.param("a.txt", CLEAN, ["delimited_delimiter"], id="unknown extension"),
         pytest.param("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], ["is whole"], id="cut short"),
     ],

@@ -1,3 +1,4 @@
+import json
 from decimal import Decimal
 
 import pytest
@@ -48,6 +49,32 @@ def test_bad_lines(files):
     output = files.run(jsonl_error_handling="ignore")
     assert output.column("a") == [1, 4]
     assert "4 skipped" in output.warnings
+
+
+def test_an_array_of_objects(files):
+    rows = [{"id": n, "note": '}],"\n' + "é" * 200} for n in range(6000)]
+    files.write("indented.json", json.dumps(rows, indent=2, ensure_ascii=False))
+    files.write("one line.json", json.dumps(rows[:3]))
+    files.write("empty.json", "\ufeff[\r\n]\r\n")
+    files.write("digits.json", '[{"id": 0.10000000000000000001}]')
+    assert files.rows_by_file(jsonl_error_handling="ignore") == {
+        "indented.json": rows,
+        "one line.json": rows[:3],
+        "digits.json": [{"id": Decimal("0.10000000000000000001"), "note": None}],
+    }
+
+
+@pytest.mark.parametrize("content", ['[{"a":1},', '[{"a":1},{"a":'])
+def test_an_array_that_is_cut_short_fails_even_under_ignore(files, content):
+    files.write("a.json", content)
+    assert "a.json, item 2" in files.fail(jsonl_error_handling="ignore")
+
+
+def test_nan_is_null_with_a_warning(files):
+    files.write("a.jsonl", '{}\n{"x": NaN, "y": [-Infinity, "\\" NaN"]}\n')
+    output = files.run(additional_info=False)
+    assert output.rows() == [{"x": None, "y": None}, {"x": None, "y": [None, '" NaN']}]
+    assert "a.jsonl, line 2: NaN" in output.warnings
 
 
 def test_the_nesting_limit(files):
