@@ -8,15 +8,28 @@ import pytest
 import yaml
 
 from tap_bigquery.config.settings import OUTPUT_SETTINGS, SOURCE_SETTINGS
+from tap_bigquery.files.settings import FILE_SETTINGS
 from tests.support.command import Command
 
 ROOT = Path(__file__).parents[1]
+TAPS = ["tap-bigquery", "tap-bigquery-files"]
 EXAMPLES = re.findall(r"^(?:# )?(TAP_BIGQUERY_(\w+)=.*)", (ROOT / ".env.example").read_text(), re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
-def about(tmp_path_factory):
-    return json.loads(Command(tmp_path_factory.mktemp("about"), {}).run("--about", "--format=json").stdout)
+def abouts(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("about")
+    return {tap: json.loads(Command(folder, {}, tap).run("--about", "--format=json").stdout) for tap in TAPS}
+
+
+@pytest.fixture
+def tap():
+    return TAPS[0]
+
+
+@pytest.fixture
+def about(abouts, tap):
+    return abouts[tap]
 
 
 @pytest.fixture
@@ -25,9 +38,14 @@ def settings(about):
 
 
 @pytest.fixture
-def extractor():
-    (only,) = yaml.safe_load((ROOT / "meltano.yml").read_text())["plugins"]["extractors"]
-    return only
+def extractors():
+    plugins = yaml.safe_load((ROOT / "meltano.yml").read_text())["plugins"]
+    return {each["name"]: each for each in plugins["extractors"]}
+
+
+@pytest.fixture
+def extractor(extractors, tap):
+    return extractors[tap]
 
 
 @pytest.fixture
@@ -50,6 +68,7 @@ def with_inner_keys(settings):
     return settings | dict(leaves("batch_config", settings["batch_config"]))
 
 
+@pytest.mark.parametrize("tap", TAPS)
 def test_meltano_knows_each_setting_with_its_kind_and_secrecy(settings, extractor):
     declared = {
         each["name"]: (
@@ -70,6 +89,7 @@ def test_meltano_knows_each_setting_with_its_kind_and_secrecy(settings, extracto
     }
 
 
+@pytest.mark.parametrize("tap", TAPS)
 def test_meltano_knows_the_capabilities_and_what_is_required(about, extractor):
     assert sorted(extractor["capabilities"]) == sorted(about["capabilities"])
     assert extractor["settings_group_validation"] == [about["settings"]["required"]]
@@ -95,6 +115,15 @@ def test_the_descriptions_agree(extractor, documented):
 
     assert {name: in_docs[name] for name in in_meltano} == in_meltano
     assert {name: in_docs[name] for name in own} == {name: own[name]["description"] for name in own}
+
+
+def test_the_file_taps_descriptions_agree(extractors):
+    shared, files = (
+        {each["name"]: each["description"] for each in extractors[tap]["settings"]} for tap in TAPS
+    )
+    expected = shared | {name: schema["description"] for name, schema in FILE_SETTINGS.items()}
+
+    assert files == {name: expected[name] for name in files}
 
 
 def test_the_example_has_each_setting_once(settings):
