@@ -1,4 +1,4 @@
-"""The file tap beside the SDK's record loop. Run it with `python -m benchmarks.files`."""
+"""The file tap beside the SDK's record loop. Run it with `python -m benchmarks.files [small files]`."""
 
 import csv
 import io
@@ -15,6 +15,8 @@ _CASES = {
     "jsonl": ("jsonl", 50, 8),
     "avro": ("avro", 20, 2),
 }
+# CPU-seconds for 100,000 small files: a fifth of what release 1.0.0 takes.
+_STATED_FILES, _SMALL_TARGETS = 100_000, {"All new": 35.6, "None new": 3.6}
 _AVRO_TYPES = {"int64": "long", "double": "double", "bool": "boolean", "string": "string"}
 _METHOD = """## Files
 
@@ -25,6 +27,14 @@ CPU-second of the whole process, less a run on one row. Memory is the peak at a 
 
 | File | Rows | Tap | SDK loop | Ratio | Target | Peak MiB at 1x | At 10x |
 |---|--:|--:|--:|--:|--:|--:|--:|
+"""
+_SMALL_METHOD = """
+
+Small files: {count:,} local `.csv` files of five rows, a thousand to a folder, without a catalog. The second run is
+given the state of the first. Figures are for 100,000 files, in proportion, with start-up counted once.
+
+| Run | CPU-seconds | Target | State |
+|---|--:|--:|--:|
 """
 
 
@@ -121,14 +131,52 @@ def _measure(folder, name, rows, copies, file_type=None):
     write_file(path, rows, copies)
     config.write_text(json.dumps({"protocol": "file", "file_path": str(path), "file_type": file_type}))
     tap = [SCRIPTS / "tap-bigquery-files", "--config", config]
-    usage = measure(tap if file_type else [sys.executable, "-P", __file__, path], folder, count_records)
+    usage = measure(
+        tap if file_type else [sys.executable, "-P", __file__, "--loop", path], folder, count_records
+    )
     path.unlink()
     if usage.rows != len(rows) * copies:
         raise RuntimeError(f"{name} has {len(rows) * copies} rows, but {usage.rows} were sent.")
     return usage
 
 
-def report() -> str:
+def _small_files(folder, count):
+    from benchmarks.figures import verdict
+    from benchmarks.measure import measure
+    from tests.support.command import SCRIPTS
+
+    config, state, data = folder / "config.json", folder / "state.json", folder / "small"
+    config.write_text(json.dumps({"protocol": "file", "file_path": str(data)}))
+    tap, content = [SCRIPTS / "tap-bigquery-files", "--config", config], "".join(_as_csv(sample_rows(5)))
+
+    def keep_state(output):
+        rows = 0
+        for line in io.BufferedReader(output, 1 << 20):
+            rows += line.startswith(b'{"type":"RECORD"')
+            if line.startswith(b'{"type":"STATE"'):
+                state.write_text(json.dumps(json.loads(line)["value"]))
+        return rows, 0
+
+    for number in range(count):
+        path = data / str(number // 1000) / f"{number}.csv"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content, encoding="utf-8")
+        if not number:
+            start_up = measure(tap, folder, keep_state).cpu
+    runs = [measure(command, folder, keep_state) for command in (tap, [*tap, "--state", state])]
+    if [run.rows for run in runs] != [5 * count, 0]:
+        raise RuntimeError(f"{count} small files gave {runs[0].rows} rows, and then {runs[1].rows}.")
+    scale, table = _STATED_FILES / count, []
+    for (name, target), run in zip(_SMALL_TARGETS.items(), runs, strict=True):
+        cpu = start_up + (run.cpu - start_up) * scale
+        table.append(
+            f"| {name} | {cpu:.1f} | {verdict(f'≤ {target}', cpu <= target)} "
+            f"| {state.stat().st_size * scale / 10**6:.1f} MB |"
+        )
+    return _SMALL_METHOD.format(count=count) + "\n".join(table)
+
+
+def report(small_files=25_000) -> str:
     rows, table = sample_rows(_SAMPLE_ROWS), []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
@@ -149,11 +197,11 @@ def report() -> str:
                     f"| {f'{target}x' if suffix == extension else ''} | {small.peak_bytes >> 20} "
                     f"| {large.peak_bytes >> 20} |"
                 )
-    return _METHOD + "\n".join(table)
+        return _METHOD + "\n".join(table) + _small_files(folder, small_files)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        run_sdk_loop(sys.argv[1])
+    if sys.argv[1:2] == ["--loop"]:
+        run_sdk_loop(sys.argv[2])
     else:
-        print(report())
+        print(report(*map(int, sys.argv[1:])))
