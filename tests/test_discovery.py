@@ -1,5 +1,8 @@
 import json
 
+from tap_bigquery.config.settings import Settings
+from tap_bigquery.discovery import KIND, SHARDS, warn_of_overridden_patterns
+from tap_bigquery.sdk.catalog import Entry
 from tests.support.command import entry, metadata
 from tests.support.http_server import refusal
 
@@ -259,3 +262,21 @@ def test_a_view_is_typed_as_it_is_today(tap, dataset, servers):
 
     servers.api.on("POST .*/jobs$", refusal(403, "accessDenied", "No bigquery.jobs.create permission"))
     assert list(entry(tap.discover(), "t")["schema"]["properties"]) == ["s"]
+
+
+def test_patterns_that_a_catalog_overrides_are_named(caplog):
+    def selected(table, **root):
+        return Entry({"table_name": table, "metadata": [{"breadcrumb": [], "metadata": root}]})
+
+    entries = [selected("orders"), selected("logs_20240101"), selected("events", **{KIND: SHARDS})]
+
+    warn_of_overridden_patterns(
+        Settings(project_id="p", filter_tables=["orders", "logs_*", "events_2024*"]), entries
+    )
+    assert not caplog.text
+
+    warn_of_overridden_patterns(
+        Settings(project_id="p", filter_tables=["orders"], sharded_tables=["logs"]), entries
+    )
+    assert "filter_tables is overridden by the catalog, which selects logs_20240101 and 1 more" in caplog.text
+    assert "sharded_tables: 'logs' is overridden" in caplog.text

@@ -71,8 +71,10 @@ def test_a_view_gains_the_new_columns_of_its_table(table):
 
 @pytest.mark.bigquery_only("has no row access policies")
 def test_a_row_access_policy_withholds_bytes_in_place_of_giving_zero(scratch, table):
-    table.execute(f"""{NUMBERS};
-        CREATE ROW ACCESS POLICY few ON $.t GRANT TO ('allAuthenticatedUsers') FILTER USING (id < 10)""")
+    table.execute(NUMBERS)
+    ((email,),) = table.execute("SELECT SESSION_USER()")
+    kind = "serviceAccount" if email.endswith(".gserviceaccount.com") else "user"
+    table.execute(f"CREATE ROW ACCESS POLICY few ON $.t GRANT TO ('{kind}:{email}') FILTER USING (id < 10)")
     relation, reader = table.describe(), scratch.reader()
     select = Statement(f"SELECT id FROM `{relation.reference}`")
 
