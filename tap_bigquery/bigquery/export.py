@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 import tempfile
 import uuid
 from collections.abc import Generator, Iterable, Iterator
@@ -123,7 +124,7 @@ class Export:
         with self._explained("list"):
             sizes = {path: size for path, size in self._listing().items() if f"/{job.job_id}-" in path}
         exported = _Exported(sorted(path for path, size in sizes.items() if size), rows)
-        numbers = [int(path.removesuffix(".parquet").rpartition("-")[2]) for path in sizes]
+        numbers = [int(number) for path in sizes for number in re.findall(r"-(\d+)\.parquet$", path)]
         has_gap = max(numbers, default=-1) >= len(numbers)
         if rows is None and (has_gap or len(sizes) < (1 if files is None else files)):
             raise TapError(
