@@ -7,15 +7,19 @@ import json
 import math
 import random
 import struct
+import sys
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+import benchmarks.launcher
 from tap_bigquery import arrays
 from tap_bigquery.bigquery.conform import conform
 from tap_bigquery.bigquery.types import arrow_schema
-from tap_bigquery.output.encoding.encoder import encode_lines
+from tap_bigquery.output.encoding.encoder import encode_lines, encode_values
 from tap_bigquery.output.spelling import Speller
+from tests.support.command import Command
 
 EXACT = decimal.Context(prec=100)
 CHARACTERS = [
@@ -234,6 +238,45 @@ def test_wide_rows_of_alike_columns_equal_the_reference(rows):
     written = encoded(pa.RecordBatch.from_struct_array(pa.array(values, wire_type(row)))[3:], row)
 
     assert written == [tokens(reference(value, row)) for value in values[3:]]
+
+
+def test_long_texts_equal_the_reference():
+    """Escapes thin and thick, in values that end inside a block, on its edge, and many blocks on."""
+    rng = random.Random(0)
+    runs = [
+        "x" * 300_000,
+        "\n" * 140_000,
+        "\x01" * 140_000,
+        "é" * 40 + '"',
+        "plain words " * 9 + "\x1b",
+        "\\",
+        "",
+    ]
+    values = ["\t" * (1 << 17), *(rng.choice(runs[3:]) * rng.randrange(2000) for _ in range(60)), *runs * 2]
+    values += ["".join(rng.choices(CHARACTERS, k=rng.randrange(9))) for _ in range(40_000)]
+
+    written = encode_values(pa.array(["sliced\noff", *values])[1:])
+
+    assert written.to_pylist() == [json.dumps(value, ensure_ascii=False) for value in values]
+
+
+def test_a_list_under_a_null_struct_keeps_its_items_to_itself():
+    lists = pa.array([[1], [2, 3], [], [4]])
+    structs = pa.StructArray.from_arrays([lists], ["n"], mask=pa.array([False, True, False, False]))
+
+    assert encode_values(structs).to_pylist() == ['{"n":[1]}', None, '{"n":[]}', '{"n":[4]}']
+
+
+def test_one_huge_row_of_newlines_takes_a_small_multiple_of_its_size(tmp_path):
+    def peak_bytes(size):
+        pq.write_table(pa.table({"text": ["\n" * size]}), tmp_path / "row.parquet")
+        config = {"protocol": "file", "file_path": str(tmp_path / "row.parquet"), "file_type": "parquet"}
+        launcher = [sys.executable, "-I", "-S", benchmarks.launcher.__file__, "usage.json"]
+        output = Command(tmp_path, config, "tap-bigquery-files").run(launcher=launcher)
+        assert output.column("text") == ["\n" * size]
+        return json.loads((tmp_path / "usage.json").read_text())["peak_bytes"]
+
+    assert peak_bytes(20_000_000) - peak_bytes(1) < 12 * 20_000_000
 
 
 def test_decimals_have_no_exponent_or_padding():

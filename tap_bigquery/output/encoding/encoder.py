@@ -6,11 +6,11 @@ import json
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 
 from tap_bigquery import arrays
 from tap_bigquery.output.encoding import scalars, text
+from tap_bigquery.output.encoding.escaping import escape
 from tap_bigquery.output.encoding.text import Choice, Piece, Values, fixed
 
 _QUOTE, _NULL = fixed('"'), fixed("null")
@@ -20,8 +20,6 @@ _NUMBERS = {
 }
 _COMMON_TYPES = {data_type.id for data_type in (pa.string(), pa.int64(), pa.float64(), pa.bool_())}
 _SHORT_ROWS = 4000
-_SCAN_BYTES = 128 << 10  # with its masks, within the CPU's cache
-_ESCAPES = pa.array([json.dumps(chr(code))[1:-1] for code in range(ord("\\") + 1)])
 
 
 def encode_lines(batch: pa.RecordBatch, prefix: str = "", suffix: str = "\n") -> text.Layout:
@@ -42,24 +40,40 @@ def _value(array: pa.Array) -> list[Piece]:
     present = arrays.bits(array, 0) if nulls else None
     if present is not None and pa.types.is_string(data_type):
         # Cheaper than filtering, since a null's text is empty or simply never picked.
-        texts = _escape(arrays.without_nulls(array))
+        texts = escape(arrays.without_nulls(array))
         pick = np.arange(1, len(array) + 1, dtype=np.int32) * present - 1
         return [Choice(["null", '"'], present), Values(texts, pick), Choice(["", '"'], present)]
     if dtype := _NUMBERS.get(data_type.id):
         values = arrays.numbers(array, dtype)
         pieces: list[Piece] = [scalars.number(values if present is None else values[present])]
     else:
-        dense = array if present is None else array.drop_null()
+        dense = array if present is None else _only(array, present)
         pieces = _non_null_value(dense)
         if present is not None and pa.types.is_struct(data_type):
             pieces = [Values(text.join(pieces, len(dense)))]
     return pieces if present is None else text.spread(pieces, present, "null")
 
 
+def _only(array: pa.Array, kept: arrays.Mask) -> pa.Array:
+    """Arrow's filter copies the items of every list, though the lists in a null struct have none to drop."""
+    data_type = array.type
+    if pa.types.is_struct(data_type) and any(field.type.num_fields for field in data_type):
+        children = [_only(array.field(index), kept) for index in range(data_type.num_fields)]
+        nulls = ~arrays.bits(array, 0)[kept] if array.null_count else None
+        return pa.StructArray.from_arrays(
+            children, data_type.names, mask=None if nulls is None else pa.array(nulls)
+        )
+    if pa.types.is_list(data_type) and not array.null_count:
+        edges = arrays.offsets(array)
+        if not np.diff(edges)[~kept].any():
+            return pa.ListArray.from_arrays(np.append(edges[:-1][kept], edges[-1]), array.values)
+    return array.filter(kept)
+
+
 def _non_null_value(array: pa.Array) -> list[Piece]:
     data_type = array.type
     if pa.types.is_string(data_type):
-        return [_QUOTE, Values(_escape(array)), _QUOTE]
+        return [_QUOTE, Values(escape(array)), _QUOTE]
     if pa.types.is_boolean(data_type):
         return [Choice(["false", "true"], arrays.bits(array, 1))]
     if pa.types.is_temporal(data_type):
@@ -110,6 +124,10 @@ def _list(array: pa.ListArray) -> list[Piece]:
     if not len(items):
         return [fixed("[]")]
     edges = arrays.offsets(array) - arrays.offsets(array)[0]
+    if (dtype := _NUMBERS.get(items.type.id)) and not items.null_count:
+        filled = edges[1:] > edges[:-1]
+        runs = scalars.number_runs(arrays.numbers(items, dtype), edges[1:][filled])
+        return [fixed("["), *text.spread([runs], filled), fixed("]")]
     follows_another = np.ones(len(items) + 1, np.bool_)
     follows_another[edges] = False
     joined = text.join([Choice(["", ","], follows_another[:-1]), *_value(items)], len(items))
@@ -119,40 +137,3 @@ def _list(array: pa.ListArray) -> list[Piece]:
         Values(arrays.strings(arrays.offsets(joined)[edges], arrays.contents(joined))),
         fixed("]"),
     ]
-
-
-def _escape(array: pa.StringArray) -> pa.StringArray:
-    """Cut the text at each character that JSON forbids, and splice its escape in."""
-    data = np.frombuffer(arrays.contents(array), np.uint8)
-    at = _forbidden_positions(data)
-    if not len(at):
-        return array
-    cuts = np.zeros(2 * len(at) + 2, np.int32)
-    cuts[1:-1:2], cuts[2:-1:2], cuts[-1] = at, at + 1, len(data)
-    picks = np.arange(len(_ESCAPES), len(_ESCAPES) + len(cuts) - 1, dtype=np.int32)
-    picks[1::2] = data.take(at)
-    pool = pa.concat_arrays([_ESCAPES, arrays.strings(cuts, data)])
-    spliced = arrays.take(pool, picks)
-    edges = arrays.offsets(array) - arrays.offsets(array)[0]
-    segment = 2 * np.searchsorted(at, edges)
-    return arrays.strings(arrays.offsets(spliced)[segment] + edges - cuts[segment], arrays.contents(spliced))
-
-
-def _forbidden_positions(data: npt.NDArray[np.uint8]) -> npt.NDArray[np.intp]:
-    found = [np.empty(0, np.intp)]
-    for start in range(0, len(data), _SCAN_BYTES):
-        block = data[start : start + _SCAN_BYTES]
-        # Flipping one bit moves the quote next to the control characters, which saves a pass.
-        forbidden = (block ^ 2) <= 0x20
-        forbidden |= block == ord("\\")
-        if forbidden.any():
-            found.append(_true_positions(forbidden) + start)
-    return np.concatenate(found)
-
-
-def _true_positions(mask: arrays.Mask) -> npt.NDArray[np.intp]:
-    """`nonzero` is slow on a thin mask, so it gets only the groups of eight that hold something."""
-    groups = np.packbits(mask)
-    kept = (groups != 0).nonzero()[0]
-    bits = np.unpackbits(groups.take(kept)).view(np.bool_).nonzero()[0]
-    return kept.take(bits >> 3) << 3 | bits & 7

@@ -34,22 +34,30 @@ _TWO_DIGITS = _words((f"{number:02}" for number in range(100)), size=2)
 
 def number(values: Numbers) -> Values:
     """Integers and finite floats. A float always has a point or an exponent."""
-    if values.dtype == np.int64 and len(values) > _FEW:
-        return _formatted(values, pa.int64())
-    return _cut_at_commas(orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY), len(values))
+    if values.dtype == np.int64 and len(values) > _FEW and (narrow := _narrow(values)):
+        return _formatted(*narrow, pa.int64())
+    return _cut_at_commas(_listed(values))
 
 
-def _cut_at_commas(listed: bytes, count: int) -> Values:
-    characters = np.frombuffer(listed, np.uint8)
-    commas = (characters == ord(",")).nonzero()[0]
-    edges = np.empty(2 * count, np.int32)
+def number_runs(values: Numbers, ends: arrays.Indices) -> Values:
+    """For each run of values, those values with commas between. `ends` ascend, up to the number of values."""
+    return _cut_at_commas(_listed(values), ends[:-1] - 1)
+
+
+def _listed(values: Numbers) -> bytes:
+    return orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _cut_at_commas(listed: bytes, which: arrays.Indices | slice = slice(None)) -> Values:
+    commas = (np.frombuffer(listed, np.uint8) == ord(",")).nonzero()[0][which]
+    edges = np.empty(2 * len(commas) + 2, np.int32)
     edges[0], edges[1:-1:2], edges[2::2], edges[-1] = 1, commas, commas + 1, len(listed) - 1
-    return Values(arrays.strings(edges, listed), np.arange(0, 2 * count, 2, dtype=np.int32))
+    return Values(arrays.strings(edges, listed), np.arange(0, len(edges), 2, dtype=np.int32))
 
 
 def temporal(array: pa.Array) -> list[Piece]:
     if pa.types.is_date(array.type):
-        return [_formatted(arrays.numbers(array, np.int32), array.type)]
+        return [_dates(arrays.numbers(array, np.int32))]
     if pa.types.is_time(array.type):
         return [Values(pc.replace_substring(array.cast(pa.string()), ".000000", ""))]
     return [
@@ -58,14 +66,23 @@ def temporal(array: pa.Array) -> list[Piece]:
     ]
 
 
-def _formatted(values: Numbers, data_type: pa.DataType) -> Values:
-    """Days and counts seldom span as many values as a batch has rows, and then each is formatted once."""
+def _narrow(values: Numbers) -> tuple[Numbers, arrays.Indices] | None:
+    """Days and counts seldom span as many values as a batch has rows. Then: the span, and each row's place in it."""
     first, last = int(values.min()), int(values.max())
-    pick = None
-    if last - first < len(values) // 2:
-        pick = (values - first).astype(np.int32, copy=False)
-        values = np.arange(last - first + 1, dtype=values.dtype) + first
+    if last - first >= len(values) // 2:
+        return None
+    return np.arange(last - first + 1, dtype=values.dtype) + first, (values - first).astype(
+        np.int32, copy=False
+    )
+
+
+def _formatted(values: Numbers, pick: arrays.Indices | None, data_type: pa.DataType) -> Values:
     return Values(arrays.from_numbers(values, data_type).cast(pa.string()), pick)
+
+
+def _dates(days: Numbers) -> Values:
+    values, pick = _narrow(days) or (days, None)
+    return _formatted(values, pick, pa.date32())
 
 
 def _timestamps(microseconds: Numbers) -> pa.StringArray:
@@ -73,7 +90,7 @@ def _timestamps(microseconds: Numbers) -> pa.StringArray:
     days, minute = _divide(minutes, 24 * 60)
     second, fraction = _divide(within_minute, 10**6)
     first_four, last_two = _divide(fraction, 100)
-    dates = _formatted(days.astype(np.int32), pa.date32())
+    dates = _dates(days.astype(np.int32))
     date_words = np.frombuffer(arrays.contents(dates.array), [("month", "<u8"), ("day", "<u2")])
     month, day = date_words["month"], date_words["day"]
     out = np.empty(len(microseconds), _TIMESTAMP)
@@ -99,9 +116,9 @@ def decimal(array: pa.Array) -> list[Piece]:
             unscaled, scale, largest = parts[0], scale - 3, largest // 1000
         # Fifteen digits survive the trip through a float, whose shortest text is then those very digits.
         if largest < 10**15:
-            listed = orjson.dumps(unscaled / 10**scale, option=orjson.OPT_SERIALIZE_NUMPY)
+            listed = _listed(unscaled / 10**scale)
             if b"e" not in listed:
-                return [_cut_at_commas(listed, len(array))]
+                return [_cut_at_commas(listed)]
     return list(decimal_digits(array))
 
 

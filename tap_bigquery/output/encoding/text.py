@@ -15,7 +15,7 @@ import pyarrow as pa
 from tap_bigquery import arrays
 
 _MOST_OPTIONS = 64
-_PICKS_PER_PART, _VALUE_BYTES_PER_PART = 60_000, 512 << 10
+_PICKS_PER_PART, _VALUE_BYTES_PER_PART = 120_000, 1 << 20
 _ABSENT = {text: pa.array([text]) for text in ("", "null")}
 
 
