@@ -20,7 +20,7 @@ from tap_bigquery import arrays, signals
 from tap_bigquery.errors import TapError, trying_to
 from tap_bigquery.output import spelling
 from tap_bigquery.output.encoding import encoder
-from tap_bigquery.output.schema import JsonSchema, types_of
+from tap_bigquery.output.schema import JsonSchema, kind_of
 from tap_bigquery.output.sinks import Sink
 
 # Several targets load a whole file into memory.
@@ -32,7 +32,6 @@ _VERSION = "_sdc_table_version"
 VERSION_PROPERTY = {_VERSION: {"type": ["integer", "null"], "minimum": 0, "maximum": 2**63 - 1}}
 
 _ROOTS = "It takes a local path, a file:// or gs:// URL or, with tap-bigquery[s3] installed, an s3:// URL."
-_JSON_SCALARS = {"integer": pa.int64(), "number": pa.float64(), "boolean": pa.bool_()}
 
 
 @dataclass(frozen=True)
@@ -196,17 +195,13 @@ class FileSink(Sink):
             return arrays.map_leaves(column, spelling.temporal_as_text)
         if not isinstance(column.type, pa.JsonType):
             return column
-        declared = [kind for kind in types_of(self._properties[name]) if kind != "null"]
-        if len(declared) != 1:
-            return column.storage
-        if declared[0] not in _JSON_SCALARS:
-            return spelling.json_as_text(column)
         try:
-            return column.storage.cast(_JSON_SCALARS[declared[0]])
-        except pa.ArrowInvalid:
+            return spelling.json_as_declared(column, self._properties[name])
+        except (pa.ArrowException, OverflowError):
             raise TapError(
-                f"A value of '{name}' is not the {declared[0]} that its schema declares, so it does not fit a "
-                f"{self._options.format} file. Wrap its stream map expression in str(), int() or float()."
+                f"A value of '{name}' is not the {kind_of(self._properties[name])} that its schema declares, so it "
+                f"does not fit a {self._options.format} file. Wrap its stream map expression in str(), int() or "
+                "float()."
             ) from None
 
     def _explained(self) -> contextlib.AbstractContextManager[None]:
