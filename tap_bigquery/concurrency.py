@@ -2,11 +2,13 @@
 
 import contextlib
 import contextvars
+import math
 import queue
 import threading
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 _FINISHED = object()
@@ -69,6 +71,47 @@ def read_ahead(
             turn.release()
             if thread.is_alive():
                 thread.join(timeout=1)
+
+
+class Watchdog:
+    """Cancels a streaming call that stays silent for too long, and every call once it is stopped."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._deadlines: dict[Any, float] = {}
+        self.stopped = threading.Event()
+        threading.Thread(target=self._patrol, daemon=True).start()
+
+    def watch(self, call: Any) -> Generator[Any]:
+        """The call's messages. The time that their consumer takes is not silence."""
+        self._deadlines[call] = time.monotonic() + self._seconds
+        try:
+            if self.stopped.is_set():
+                return
+            for message in call:
+                self._deadlines[call] = math.inf
+                yield message
+                self._deadlines[call] = time.monotonic() + self._seconds
+        except Exception as error:
+            if time.monotonic() >= self._deadlines[call]:
+                raise TimeoutError(f"nothing arrived for {self._seconds} seconds") from error
+            raise
+        finally:
+            del self._deadlines[call]
+            call.cancel()
+
+    def stop(self) -> None:
+        self.stopped.set()
+        self._cancel_due(math.inf)
+
+    def _patrol(self) -> None:
+        while not self.stopped.wait(self._seconds / 10):
+            self._cancel_due(time.monotonic())
+
+    def _cancel_due(self, now: float) -> None:
+        for call, deadline in self._deadlines.copy().items():
+            if deadline <= now:
+                call.cancel()
 
 
 def _inherit(context: contextvars.Context) -> None:

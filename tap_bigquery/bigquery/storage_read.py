@@ -1,5 +1,6 @@
 """The Storage Read API: sessions, parallel streams, and resuming by row offset."""
 
+import contextlib
 import datetime as dt
 import functools
 import logging
@@ -9,7 +10,6 @@ import threading
 import time
 import urllib.parse
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import grpc
@@ -22,20 +22,24 @@ from google.cloud.bigquery_storage_v1.services.big_query_read.transports import 
 
 from tap_bigquery import arrays
 from tap_bigquery.bigquery import failures, retries
+from tap_bigquery.bigquery.arrow_messages import decode
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.conform import conform
-from tap_bigquery.concurrency import read_ahead
+from tap_bigquery.concurrency import Watchdog, read_ahead
 
 logger = logging.getLogger(__name__)
 
-PARALLEL_STREAMS = 4
+# Google sends about 30 MB a second on each stream, and one core can take eight times that.
+PARALLEL_STREAMS = 10
+# How much a stream may have in flight or unread. gRPC asks for more when half is used, so a stream carries at least
+# half a window each round trip. Left to itself it grows every window without limit, and a slow target fills them all.
+_WINDOW_BYTES, _PARALLEL_WINDOW_BYTES = 24 << 20, 6 << 20
 _FIRST_CONTACT_SECONDS = 15
 _ABOUT_THE_TABLE = re.compile(r"interval|restriction|upsert", re.IGNORECASE)
 _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
-    # Left to itself gRPC grows its window to many megabytes a stream, which a slow target would fill.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 4 << 20),
+    ("grpc.http2.max_frame_size", 1 << 20),
     # Each stream has its own thread already, so gRPC need not pass messages through one more.
     (grpc.experimental.ChannelOptions.SingleThreadedUnaryStream, 1),
     ("grpc.max_reconnect_backoff_ms", 5_000),
@@ -53,6 +57,7 @@ class StorageRead:
         self._google = google
         self._has_answered = False
         self._lock = threading.Lock()
+        self._transport = functools.cache(self._connect)
         self.why_unavailable = (
             None if google.storage_read else "api_endpoint is set and storage_read_endpoint is not"
         )
@@ -87,8 +92,10 @@ class StorageRead:
         with failures.explained():
             while True:
                 try:
-                    session = self._transport.create_read_session(
-                        request, **attempts.options("read_session.table", path)
+                    session = self._transport(_WINDOW_BYTES).create_read_session(
+                        request,
+                        metadata=attempts.metadata("read_session.table", path),
+                        timeout=self._google.settings.request_timeout_seconds,
                     )
                 except Exception as error:  # noqa: BLE001
                     self._recover(error, attempts)
@@ -101,62 +108,46 @@ class StorageRead:
         """Every stream of the session. Rows keep their order only if there is one."""
         if not session.streams:
             return
-        schema = session.arrow_schema.serialized_schema
-        calls: dict[str, Any] = {}
-        stopped = threading.Event()
-
-        def batches(name: str) -> Generator[pa.RecordBatch]:
-            for batch in arrays.rebatch(self._read_stream(name, schema, calls, stopped)):
+        watchdog = Watchdog(self._google.settings.request_timeout_seconds)
+        # Only the consumer decodes, so that what waits in each stream is still compressed.
+        transport = self._transport(_WINDOW_BYTES if len(session.streams) == 1 else _PARALLEL_WINDOW_BYTES)
+        sources = [self._read_stream(transport, stream.name, watchdog) for stream in session.streams]
+        messages = read_ahead(sources, workers=PARALLEL_STREAMS, cancel=watchdog.stop)
+        with failures.explained(), contextlib.closing(messages):
+            for batch in arrays.rebatch(decode(session.arrow_schema.serialized_schema, messages)):
                 yield conform(batch, fields)
 
-        def cancel() -> None:
-            stopped.set()
-            for call in list(calls.values()):
-                call.cancel()
-
-        sources = [batches(stream.name) for stream in session.streams]
-        with failures.explained():
-            yield from read_ahead(sources, workers=PARALLEL_STREAMS, cancel=cancel)
-
-    def _read_stream(
-        self, name: str, schema: bytes, calls: dict[str, Any], stopped: threading.Event
-    ) -> Generator[pa.RecordBatch]:
+    def _read_stream(self, transport: Any, name: str, watchdog: Watchdog) -> Generator[bytes]:
         offset, may_be_done = 0, False
-        decoder = _Decoder(schema)
         attempts = _Attempts(self._google)
-        while not stopped.is_set():
+        while not watchdog.stopped.is_set():
             began_at, progress = offset, 0.0
             try:
                 request = types.ReadRowsRequest(read_stream=name, offset=offset)
-                calls[name] = call = self._transport.read_rows(
-                    request, **attempts.options("read_stream", name)
-                )
-                for response in map(types.ReadRowsResponse.pb, call):
+                # A deadline for the whole call would throw away a window of rows that were paid for.
+                call = transport.read_rows(request, metadata=attempts.metadata("read_stream", name))
+                for response in map(types.ReadRowsResponse.pb, watchdog.watch(call)):
                     progress = response.stats.progress.at_response_end
                     if data := response.arrow_record_batch.serialized_record_batch:
-                        batch = decoder.decode(data)
-                        offset += batch.num_rows
-                        yield batch
+                        offset += response.row_count
+                        yield data
             except Exception as error:  # noqa: BLE001
                 if offset > began_at:
                     attempts = _Attempts(self._google)
-                    # The time-out covers the whole call, so a healthy long read meets it too.
-                    if isinstance(error, grpc.RpcError) and error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-                        continue
                 if may_be_done and offset == began_at and _is_past_the_end(error):
                     return
-                if not stopped.is_set():
+                if not watchdog.stopped.is_set():
                     self._recover(error, attempts)
             else:
                 # A stream that ends short of its own progress is asked for more. A filter may explain it too.
                 if not (may_be_done := offset > began_at and 0 < progress < 1):
                     return
-            finally:
-                calls.pop(name, None)
 
     def _recover(self, raised: Exception, attempts: "_Attempts") -> None:
         """Return if the call is worth making again."""
         error = exceptions.from_grpc_error(raised) if isinstance(raised, grpc.RpcError) else raised
+        if isinstance(raised, TimeoutError):
+            error = exceptions.DeadlineExceeded(str(raised))
         text = failures.summary(error)
         if attempts.deserves_new_token(error):
             attempts.renew = True
@@ -187,19 +178,16 @@ class StorageRead:
                 logger.warning("Reading over REST: %s.", why)
         return UnavailableError(why)
 
-    @functools.cached_property
-    def _transport(self) -> BigQueryReadGrpcTransport:
+    def _connect(self, window_bytes: int) -> Any:
+        """The transport, whose methods are annotated without the options that they take."""
         endpoint = self._google.storage_read
         if endpoint is None:
             raise UnavailableError
+        options = [*_CHANNEL_OPTIONS, ("grpc.http2.lookahead_bytes", window_bytes)]
         if endpoint.is_plaintext:
-            channel = grpc.insecure_channel(
-                endpoint.host_and_port, [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0)]
-            )
+            channel = grpc.insecure_channel(endpoint.host_and_port, [*options, ("grpc.enable_http_proxy", 0)])
         else:
-            channel = grpc.secure_channel(
-                endpoint.host_and_port, grpc.ssl_channel_credentials(), _CHANNEL_OPTIONS
-            )
+            channel = grpc.secure_channel(endpoint.host_and_port, grpc.ssl_channel_credentials(), options)
         return BigQueryReadGrpcTransport(channel=channel)
 
 
@@ -218,28 +206,6 @@ def session_schema(session: types.ReadSession) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(session.arrow_schema.serialized_schema))
 
 
-class _Decoder:
-    """Feeds messages to a stream reader, since `read_record_batch` hands every buffer to a thread pool."""
-
-    def __init__(self, schema: bytes) -> None:
-        self._feed = _Feed(memoryview(schema))
-        self._reader = pa.ipc.open_stream(self._feed, options=pa.ipc.IpcReadOptions(use_threads=False))
-
-    def decode(self, message: bytes) -> pa.RecordBatch:
-        self._feed.unread = memoryview(message)
-        return self._reader.read_next_batch()
-
-
-@dataclass
-class _Feed:
-    unread: memoryview
-    closed: bool = False
-
-    def read(self, size: int) -> memoryview:
-        data, self.unread = self.unread[:size], self.unread[size:]
-        return data
-
-
 class _Attempts(retries.Patience):
     """The tries at one call. The client library's own reader reconnects without limit and in silence."""
 
@@ -248,9 +214,9 @@ class _Attempts(retries.Patience):
         super().__init__(min(google.settings.retry_seconds, most_seconds or math.inf))
         self.renew = False
 
-    def options(self, routing_field: str, resource: str) -> dict[str, Any]:
+    def metadata(self, routing_field: str, resource: str) -> list[tuple[str, str]]:
         renew, self.renew = self.renew, False
         headers = self._google.authorization(self._google.storage_read, renew=renew)  # type: ignore[arg-type]
         # Google routes a call to the table's region by this header.
         headers["x-goog-request-params"] = urllib.parse.urlencode({routing_field: resource}, safe="/")
-        return {"metadata": list(headers.items()), "timeout": self._google.settings.request_timeout_seconds}
+        return list(headers.items())
