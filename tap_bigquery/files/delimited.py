@@ -7,6 +7,7 @@ tell a row's line, so any other block goes through the `csv` module.
 import csv
 import functools
 import itertools
+import re
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -17,13 +18,14 @@ import pyarrow.csv
 from typing_extensions import override
 
 from tap_bigquery import arrays
-from tap_bigquery.files import lines
+from tap_bigquery.files import lines, types
 from tap_bigquery.files.columns import Wanted
 from tap_bigquery.files.dialect import Dialect, read_dialect
 from tap_bigquery.files.reader import MOST_CELLS, MOST_ROW_BYTES, FormatReader, Rows, too_large
 from tap_bigquery.files.unpack import Content
 
 _LEAST_FOR_ARROW = 16 << 10
+_TOTALS = re.compile(rb"(?i)\W*(grand )?(totals?|sum|summe|gesamt)\b")
 _MISPLACED_QUOTE = (
     "a quote is misplaced or never closed. Check delimited_quote_character, "
     r"or set delimited_escape_character if quotes are written as \"."
@@ -47,7 +49,7 @@ class DelimitedReader(FormatReader):
             return
         wanted.match_file(content.name, dialect.names)  # even if no row follows: this may have been one
         quote = (dialect.quote or "").encode()
-        held, first, open_bytes = b"", 0, 0
+        held, data, first, open_bytes = b"", b"", 0, 0
         for number, data in blocks:
             first, held = first if held else number, held + data
             # An open row waits for a quote and for as many bytes again, which keeps the time linear.
@@ -65,6 +67,10 @@ class DelimitedReader(FormatReader):
                 raise too_large(f"{content.name}, line {first}", "Look for a quote that is never closed")
         if held:
             yield from self._by_row(content, dialect, first, held, is_last=True)
+        if _TOTALS.match(data.rstrip(b",;\t\r\n ").rpartition(b"\n")[2]):
+            types.warn_once(
+                "the last row is sent, but looks like totals. See delimited_footer_skip.", content.name
+            )
 
     def _open(self, content: Content) -> tuple[Dialect | None, Iterator[lines.Block]]:
         """The dialect, and the blocks under the header."""

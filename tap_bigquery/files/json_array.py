@@ -9,6 +9,7 @@ from tap_bigquery.files.reader import MOST_ROW_BYTES, too_deep, too_large
 
 _START = re.compile(r"\s*\[\s*([{\]]|$)")
 _BETWEEN_ITEMS = re.compile(r"[\s,\[\]]*")
+_INDENTATION = re.compile(r"[\r\n]\s*")
 _ITEMS_AT_ONCE = 5000
 # Only the end of each item is wanted: its text goes on as it is.
 _scan = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
@@ -41,7 +42,7 @@ def as_lines(name: str, texts: Iterator[str]) -> Iterator[str]:
                     f"{name}, item {number}: {error.msg}. Check that the array is whole and valid JSON."
                 ) from None
             break
-        items.append(text[start:position].replace("\n", " ").replace("\r", " ") + "\n")
+        items.append(_INDENTATION.sub("", text[start:position]) + "\n")
         number += 1
         if len(items) == _ITEMS_AT_ONCE or position - start > MOST_ROW_BYTES // _ITEMS_AT_ONCE:
             yield "".join(items)

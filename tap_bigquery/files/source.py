@@ -4,6 +4,7 @@ import base64
 import contextlib
 import functools
 import hashlib
+import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -100,7 +101,7 @@ class Source:
         self.store.finish(file)
 
     def _folders(self, file: ListedFile) -> dict[str, str | None]:
-        return listing.folder_columns(file.path[len(self.store.root) : file.path.rfind("/")])
+        return listing.folder_columns(_as_text(file.path[len(self.store.root) : file.path.rfind("/")]))
 
     @contextlib.contextmanager
     def _contents(self, file: ListedFile, *, peek: bool = False) -> Iterator[Iterator[unpack.Content]]:
@@ -110,10 +111,15 @@ class Source:
             return
         with (
             self.store.open(file, peek=peek) as stream,
-            contextlib.closing(unpack.contents(file.path, stream, self.settings)) as contents,
+            contextlib.closing(unpack.contents(_as_text(file.path), stream, self.settings)) as contents,
             trying_to(f"read {file.path} as {self.settings.file_type}", _DAMAGE_REMEDY),
         ):
             yield contents
+
+
+def _as_text(path: str) -> str:
+    """A local name need not be UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _reader(settings: FileSettings, flattening_depth: int | None) -> FormatReader:

@@ -90,6 +90,13 @@ def test_files_that_only_look_ambiguous(files):
     } == {name: rows for name, (_, rows) in cases.items()}
 
 
+def test_a_row_of_totals_is_sent_with_a_warning(files):
+    files.write("a.csv", "id,amount\n1,5\nTotal,5\n,\n")
+    output = files.run()
+    assert output.column() == ["1", "Total"]
+    assert "a.csv: the last row is sent, but looks like totals" in output.warnings
+
+
 def test_quotes_that_are_escaped(files):
     files.write("a.csv", 'id,note\n1,"say \\"hi\\", \\\\"\n')
     assert "delimited_escape_character" in files.fail()

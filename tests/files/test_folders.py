@@ -1,6 +1,8 @@
 """Folders as Spark, notebooks and exports leave them, and files whose columns differ."""
 
 import json
+import os
+import sys
 
 import pyarrow.dataset
 import pytest
@@ -75,6 +77,12 @@ def test_a_catalog_that_kept_the_spaces_of_a_header_still_fits(files):
     files.write("a.csv", "id, name\n1, Ann\n")
     catalog = json.loads(json.dumps(files.discover()).replace('"name"', '" name"'))
     assert own(files.run(catalog=catalog).rows()) == [{"id": "1", " name": "Ann"}]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf_8(files):
+    files.write(os.fsdecode(b"city=K\xf6ln/a.csv"), "id\n1\n")
+    assert files.rows_by_file() == {r"city=K\xf6ln/a.csv": [{"id": "1", "city": r"K\xf6ln"}]}
 
 
 def test_only_the_newest_whole_export_of_a_partition_is_read(files):

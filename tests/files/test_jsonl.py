@@ -64,6 +64,11 @@ def test_an_array_of_objects(files):
     }
 
 
+def test_an_arrays_indentation_stays_out_of_its_values(files):
+    files.write("a.json", json.dumps([{"tags": ["a  b"]}], indent=2))
+    assert files.rows(jsonl_type_coercion_strategy="string") == [{"tags": '["a  b"]'}]
+
+
 @pytest.mark.parametrize("content", ['[{"a":1},', '[{"a":1},{"a":'])
 def test_an_array_that_is_cut_short_fails_even_under_ignore(files, content):
     files.write("a.json", content)
