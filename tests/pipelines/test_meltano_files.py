@@ -21,5 +21,5 @@ def test_each_file_is_loaded_once_whatever_its_date(installed_meltano, tmp_path)
         return [(row["id"], row["country"]) for row in rows]
 
     assert load("country=DE/a.csv", "id\n1\n", modified=2000) == [("1", "DE")]
-    assert load("country=FR/older.csv", "ID\n2\n", modified=1000) == [("2", "FR")]
-    assert load("country=DE/a.csv", "id\n3\n", modified=1500) == [("3", "DE")]
+    assert load("country=FR/older.csv", "id\n2\n", modified=1000) == [("2", "FR")]
+    assert load("country=DE/a.csv", "ID\n3\n", modified=1500) == [("3", "DE")]
