@@ -58,5 +58,5 @@ def _only_entry(discovery):
     catalog, log = discovery.communicate()
     if discovery.returncode:
         raise RuntimeError(f"Discovery failed:\n{log.decode()}")
-    (entry,) = json.loads(catalog)["streams"]
+    (entry,) = (each for each in json.loads(catalog)["streams"] if not each["stream"].endswith("_intraday"))
     return json.dumps(entry)

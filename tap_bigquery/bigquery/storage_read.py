@@ -31,14 +31,14 @@ logger = logging.getLogger(__name__)
 
 # Google sends about 30 MB a second on each stream, and one core can take eight times that.
 PARALLEL_STREAMS = 10
-# How much a stream may have in flight or unread. gRPC asks for more when half is used, so a stream carries at least
-# half a window each round trip. Left to itself it grows every window without limit, and a slow target fills them all.
-_WINDOW_BYTES, _PARALLEL_WINDOW_BYTES = 24 << 20, 6 << 20
 _FIRST_CONTACT_SECONDS = 15
 _ABOUT_THE_TABLE = re.compile(r"interval|restriction|upsert", re.IGNORECASE)
 _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
+    # Left to itself gRPC keeps growing each stream's window, and a slow target would fill them all. It asks for more
+    # when half of a window is used, so this one carries at least 60 MB/s over a round trip of 100 ms.
     ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", 12 << 20),
     ("grpc.http2.max_frame_size", 1 << 20),
     # Each stream has its own thread already, so gRPC need not pass messages through one more.
     (grpc.experimental.ChannelOptions.SingleThreadedUnaryStream, 1),
@@ -57,7 +57,6 @@ class StorageRead:
         self._google = google
         self._has_answered = False
         self._lock = threading.Lock()
-        self._transport = functools.cache(self._connect)
         self.why_unavailable = (
             None if google.storage_read else "api_endpoint is set and storage_read_endpoint is not"
         )
@@ -89,13 +88,12 @@ class StorageRead:
         )
         # A firewall that blocks gRPC should cost seconds, since REST can do the job.
         attempts = _Attempts(self._google, None if self._has_answered else _FIRST_CONTACT_SECONDS)
+        deadline = {"timeout": self._google.settings.request_timeout_seconds}
         with failures.explained():
             while True:
                 try:
-                    session = self._transport(_WINDOW_BYTES).create_read_session(
-                        request,
-                        metadata=attempts.metadata("read_session.table", path),
-                        timeout=self._google.settings.request_timeout_seconds,
+                    session = self._transport.create_read_session(
+                        request, **attempts.options("read_session.table", path) | deadline
                     )
                 except Exception as error:  # noqa: BLE001
                     self._recover(error, attempts)
@@ -110,14 +108,13 @@ class StorageRead:
             return
         watchdog = Watchdog(self._google.settings.request_timeout_seconds)
         # Only the consumer decodes, so that what waits in each stream is still compressed.
-        transport = self._transport(_WINDOW_BYTES if len(session.streams) == 1 else _PARALLEL_WINDOW_BYTES)
-        sources = [self._read_stream(transport, stream.name, watchdog) for stream in session.streams]
+        sources = [self._read_stream(stream.name, watchdog) for stream in session.streams]
         messages = read_ahead(sources, workers=PARALLEL_STREAMS, cancel=watchdog.stop)
         with failures.explained(), contextlib.closing(messages):
             for batch in arrays.rebatch(decode(session.arrow_schema.serialized_schema, messages)):
                 yield conform(batch, fields)
 
-    def _read_stream(self, transport: Any, name: str, watchdog: Watchdog) -> Generator[bytes]:
+    def _read_stream(self, name: str, watchdog: Watchdog) -> Generator[bytes]:
         offset, may_be_done = 0, False
         attempts = _Attempts(self._google)
         while not watchdog.stopped.is_set():
@@ -125,7 +122,7 @@ class StorageRead:
             try:
                 request = types.ReadRowsRequest(read_stream=name, offset=offset)
                 # A deadline for the whole call would throw away a window of rows that were paid for.
-                call = transport.read_rows(request, metadata=attempts.metadata("read_stream", name))
+                call = self._transport.read_rows(request, **attempts.options("read_stream", name))
                 for response in map(types.ReadRowsResponse.pb, watchdog.watch(call)):
                     progress = response.stats.progress.at_response_end
                     if data := response.arrow_record_batch.serialized_record_batch:
@@ -178,16 +175,19 @@ class StorageRead:
                 logger.warning("Reading over REST: %s.", why)
         return UnavailableError(why)
 
-    def _connect(self, window_bytes: int) -> Any:
-        """The transport, whose methods are annotated without the options that they take."""
+    @functools.cached_property
+    def _transport(self) -> BigQueryReadGrpcTransport:
         endpoint = self._google.storage_read
         if endpoint is None:
             raise UnavailableError
-        options = [*_CHANNEL_OPTIONS, ("grpc.http2.lookahead_bytes", window_bytes)]
         if endpoint.is_plaintext:
-            channel = grpc.insecure_channel(endpoint.host_and_port, [*options, ("grpc.enable_http_proxy", 0)])
+            channel = grpc.insecure_channel(
+                endpoint.host_and_port, [*_CHANNEL_OPTIONS, ("grpc.enable_http_proxy", 0)]
+            )
         else:
-            channel = grpc.secure_channel(endpoint.host_and_port, grpc.ssl_channel_credentials(), options)
+            channel = grpc.secure_channel(
+                endpoint.host_and_port, grpc.ssl_channel_credentials(), _CHANNEL_OPTIONS
+            )
         return BigQueryReadGrpcTransport(channel=channel)
 
 
@@ -214,9 +214,9 @@ class _Attempts(retries.Patience):
         super().__init__(min(google.settings.retry_seconds, most_seconds or math.inf))
         self.renew = False
 
-    def metadata(self, routing_field: str, resource: str) -> list[tuple[str, str]]:
+    def options(self, routing_field: str, resource: str) -> dict[str, Any]:
         renew, self.renew = self.renew, False
         headers = self._google.authorization(self._google.storage_read, renew=renew)  # type: ignore[arg-type]
         # Google routes a call to the table's region by this header.
         headers["x-goog-request-params"] = urllib.parse.urlencode({routing_field: resource}, safe="/")
-        return list(headers.items())
+        return {"metadata": list(headers.items())}
