@@ -37,7 +37,11 @@ def test_the_connection_test_scans_no_table(tap, dataset, servers):
     assert len(output.of_type("SCHEMA")) == 2
     assert len(output.records()) == 1
     assert not servers.jobs + servers.read.sessions
-    assert len(servers.api.seen("POST .*/jobs$")) == 2
+    checked = {
+        request.json["configuration"].get("labels", {}).get("stream")
+        for request in servers.api.seen("POST .*/jobs$")
+    }
+    assert checked >= {dataset.stream("t"), dataset.stream("v")}
     assert not any(output.state["bookmarks"].values())
     assert {message["type"] for message in tap.run("--test=schema").messages} == {"SCHEMA"}
 

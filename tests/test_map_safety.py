@@ -35,7 +35,11 @@ REFUSED = {
     "Did you mean 'md5'": [{"$": {"email": "MD5(email)"}}],
     "not a selected column": [{"$": {"__filter__": "region == 'eu'"}}],
     "true for every row": [{"$": {"__filter__": "tenant == 'acme' or 'b'"}}],
-    "nested field 'address.city'": [{"$": {"address.city": None}}, {"$": {"address__city": None}}],
+    "nested field 'address.city'": [
+        {"$": {"address.city": None}},
+        {"$": {"address__city": None}},
+        {"$": {"address": "self", "City": None, "__else__": None}},
+    ],
     "would undo": [
         {"$": MASK, "$*": {"email": "email.upper()"}},
         {"$": {"email": None}, "$*": {"contact": "email"}},
@@ -56,6 +60,7 @@ APPLIED = [
     ({"$*": MASK, "$": {"email": "email", "id": "id", "__else__": None}}, DIGESTS),
     ({"$": {"__else__": None}, "$*": MASK}, [None, None]),
     ({"$": {"__filter__": "tenant == 'acme'"}, "$*": MASK | {"__filter__": "id > 0"}}, DIGESTS[:1]),
+    ({"$": {"Email": "md5(email)", "email": None}}, [None, None]),
     ({"$": "__NULL__", "$*": MASK}, []),
     ({"$": MASK | {"phone": None, "ssn": "md5(ssn)"}, "$+": {"email": None}}, DIGESTS),
 ]

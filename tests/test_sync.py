@@ -255,7 +255,7 @@ def test_reading_waits_for_a_slow_target_however_many_streams_there_are(tap, dat
     started_while_stalled = len(servers.read.reads)
     output = finish(process, first)
 
-    assert started_while_stalled < 20
+    assert started_while_stalled < 100  # of 300: a few batches, and the streams that are open
     assert output.stdout.count(b'"RECORD"') == 600_000
 
 

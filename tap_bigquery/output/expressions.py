@@ -76,6 +76,7 @@ class Expression(ast.NodeVisitor):
             if node.id in WHOLE_RECORD:
                 self.reads_record = True
             elif node.id == "self":
+                self.uses.add("self")
                 self._read(self._target or "self", self.unknown)
             elif node.id in _PROVIDED or (node.id in FUNCTIONS and node.id not in self._columns):
                 self.uses.add(node.id)

@@ -1,7 +1,6 @@
 """An output stream's rules, matched with its columns. A removal, mask or filter applies, or the stream fails."""
 
 import ast
-import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -84,16 +83,9 @@ class RuleReader:
         given = entry.rules or {}
         target = names.find(name, self._columns) or name
         rule = None if text in REMOVED else Expression(text or "", entry.where(name), self._columns, target)
-        if (
-            rule
-            and target != name
-            and (given.get(target, "") in REMOVED or (rules.drops_rest and target not in given))
-        ):
-            # The column is being renamed to another case.
-            rule = Expression(
-                (text or "").replace("self", f"record[{target!r}]"), entry.where(name), self._columns
-            )
-            target = name
+        is_gone = given.get(target, "") in REMOVED or (rules.drops_rest and target not in given)
+        if rule and is_gone and "self" not in rule.uses:
+            target = name  # it may be renaming the column to another case
         if target not in self._columns:
             self._refuse_near_miss(entry, name, rule)
             if rule is None or self._is_for_other_streams(entry, name, rule):
@@ -113,16 +105,15 @@ class RuleReader:
     def _refuse_near_miss(self, entry: MapEntry, name: str, rule: Expression | None) -> None:
         """`name` is no selected column. It may be meant for one, or be a new column's."""
         given = entry.rules or {}
-        if ELSE in given and not (rule and rule.unknown):
-            return
         # A new column that is made of others is no mask, except of those others.
         may_mask_any = rule is None or not (rule.reads or rule.reads_record) or name in rule.unknown
         suspects = self._columns if may_mask_any else () if not rule or rule.copy_of else sorted(rule.reads)
-        meant = names.nearly(name, (column for column in suspects if not names.find(column, given)))
-        nested = None
-        if rule is None or name in rule.unknown or "." in name or "__" in name.strip("_"):
-            paths = self._nested if may_mask_any or "." in name else []
-            nested = next((p for p in paths if names.is_near(name, ".".join(p)) or name == p[-1]), None)
+        unmapped = () if ELSE in given else (column for column in suspects if not names.find(column, given))
+        meant = names.nearly(name, unmapped)
+        is_path = "." in name or (may_mask_any and "__" in name.strip("_"))
+        nested = self._nested_field(name) if rule is None or name in rule.unknown or is_path else None
+        if nested and given.get(nested[0], None if ELSE in given else "self") in REMOVED:
+            nested = None
         if not (meant or nested) or name.casefold() in self._known(entry):
             return
         if meant:
@@ -147,11 +138,11 @@ class RuleReader:
                 )
 
     def _known(self, entry: MapEntry) -> set[str]:
-        return self._settings.catalog_columns(entry)
+        return self._settings.catalog_columns(entry.pattern)
 
-    @functools.cached_property
-    def _nested(self) -> list[tuple[str, ...]]:
-        return [path for path in _paths(self._columns, ()) if len(path) > 1]
+    def _nested_field(self, name: str) -> tuple[str, ...] | None:
+        paths = (path for path in _paths(self._columns, ()) if len(path) > 1)
+        return next((p for p in paths if names.is_near(name, ".".join(p)) or names.find(name, p[-1:])), None)
 
     def _hidden(self, rules: Rules) -> list[str]:
         """The columns that `rules` remove or mask."""

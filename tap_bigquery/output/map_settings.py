@@ -90,6 +90,7 @@ class MapSettings:
         given = dict(config.get("stream_maps") or {})
         self.constants, self.faker = config.get("stream_map_config") or {}, config.get("faker_config") or {}
         self._selected, self._drops_rest = selected, ELSE in given
+        self._columns: dict[str, set[str]] = {}
         if given.pop(ELSE, None) not in REMOVED:
             raise TapError(f"'{ELSE}' in stream_maps can only be null.")
         for key, rules in given.items():
@@ -134,12 +135,12 @@ class MapSettings:
             )
         return [Output(alias, own), *copies]
 
-    def catalog_columns(self, entry: MapEntry) -> set[str]:
-        """Of all the streams that `entry` applies to, selected or not, in lower case."""
-        streams = [entry.pattern] if entry.pattern in self._selected else self._selected
-        return {
-            c.casefold() for name in streams if matches(entry.pattern, name) for c in self._selected[name]
-        }
+    def catalog_columns(self, pattern: str) -> set[str]:
+        """The columns, selected or not and in lower case, of the run's streams that match."""
+        if pattern not in self._columns:
+            matching = (columns for name, columns in self._selected.items() if matches(pattern, name))
+            self._columns[pattern] = {column.casefold() for columns in matching for column in columns}
+        return self._columns[pattern]
 
     @functools.cached_property
     def constants_digest(self) -> str:
