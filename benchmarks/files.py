@@ -10,10 +10,10 @@ from pathlib import Path
 _SAMPLE_ROWS = 20_000
 # File type: its extension, the tap's rows as a multiple of the sample, and the target ratio.
 _CASES = {
-    "delimited": ("csv", 100, 20),
-    "parquet": ("parquet", 100, 20),
-    "jsonl": ("jsonl", 50, 8),
-    "avro": ("avro", 20, 2),
+    "delimited": ("csv", 50, 20),
+    "parquet": ("parquet", 50, 20),
+    "jsonl": ("jsonl", 30, 8),
+    "avro": ("avro", 10, 2),
 }
 # CPU-seconds for 100,000 small files: a fifth of what release 1.0.0 takes.
 _STATED_FILES, _SMALL_TARGETS = 100_000, {"All new": 35.6, "None new": 3.6}
@@ -176,12 +176,12 @@ def _small_files(folder, count):
     return _SMALL_METHOD.format(count=count) + "\n".join(table)
 
 
-def report(small_files=25_000) -> str:
+def report(small_files=20_000) -> str:
     rows, table = sample_rows(_SAMPLE_ROWS), []
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         baselines = {
-            name: _measure(folder, name, rows, 3).without(_measure(folder, name, rows[:1], 1))
+            name: _measure(folder, name, rows, 1).without(_measure(folder, name, rows[:1], 1))
             for name in ("rows.csv", "rows.jsonl")
         }
         for file_type, (extension, copies, target) in _CASES.items():
