@@ -16,7 +16,9 @@ from tap_bigquery.files.unpack import Content
 # Spreadsheets save .csv with semicolons wherever the decimal mark is a comma.
 _DELIMITERS = {".csv": ",;\t|", ".tsv": "\t,;|"}
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n])"?[,;\s]*', re.IGNORECASE)
-_NUMBER = re.compile(r"\W*\d[\d\W]*")
+_NUMBER = re.compile(
+    r"(?:^|[,;\t|])[-+ ]?(?!(?:19|20)\d\d\b)\d[\d./-]*(?:$|[,;\t|])"
+)  # a field, and not a year
 _SAMPLE_LINES = 40
 _TITLE_REMEDY = "If a title is above the header, set delimited_header_skip to the number of lines above it."
 
@@ -82,7 +84,8 @@ def read_dialect(content: Content, first: int, lines: list[bytes], settings: Fil
     if header is None:
         return None
     where = f"{content.name}, line {first + records.line_num - 1}"
-    names = _names(where, header, sample[1:], delimiter)
+    names = _names(where, header)
+    _check_header(where, header[: len(names)], sample, delimiter)
     if len(names) == 1 and any(_is_table(sample[1:], candidate) for candidate in candidates):
         raise TapError(
             f"{where}: the header has one name, but the rows below it have more fields. {_TITLE_REMEDY} "
@@ -116,18 +119,24 @@ def _choose(name: str, sample: list[str], candidates: str, given_width: int) -> 
     return (best or candidates)[0]
 
 
-def _names(where: str, header: list[str], below: list[str], delimiter: str) -> tuple[str, ...]:
+def _check_header(where: str, header: list[str], sample: list[str], delimiter: str) -> None:
+    """A header is usually the last line without a number. Only a gap in it as well is sure enough to stop for."""
+    first_number = next((at for at, row in enumerate(sample) if _NUMBER.search(row)), None)
+    if not all(map(str.strip, header[1:])):  # pandas and R leave the first name blank
+        problem = f"the header has no name for some columns. {_TITLE_REMEDY}"
+        if any(all(row.split(delimiter)[1 : len(header)]) for row in sample[1 : first_number or 0]):
+            raise TapError(f"{where}: {problem} Otherwise name every column.")
+        warn_once(problem, where)
+    elif first_number == 0:
+        warn_once("the header holds a number. If it is a row of data, set delimited_override_headers.", where)
+    elif first_number == 2 and len(sample) > 3 and all(map(_NUMBER.search, sample[2:])):
+        warn_once(f"the next line is sent as data, but looks like a header. {_TITLE_REMEDY}", where)
+
+
+def _names(where: str, header: list[str]) -> tuple[str, ...]:
     names = list(map(str.strip, header))
     while not names[-1]:
         names.pop()
-    # pandas and R leave the first name blank.
-    if not all(names[1:]):
-        problem = f"the header has no name for column {names.index('', 1) + 1}. {_TITLE_REMEDY}"
-        rows = [row.split(delimiter) for row in below]
-        numeric = [any(map(_NUMBER.fullmatch, cells)) for cells in rows]
-        if True in numeric and any(all(cells[1 : len(names)]) for cells in rows[: numeric.index(True)]):
-            raise TapError(f"{where}: {problem} Otherwise name every column.")
-        warn_once(problem, where)
     if not all(names):
         names = [name or f"column_{at}" for at, name in enumerate(names, start=1)]
     if len(set(names)) < len(names):

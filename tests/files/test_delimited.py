@@ -90,11 +90,21 @@ def test_files_that_only_look_ambiguous(files):
     } == {name: rows for name, (_, rows) in cases.items()}
 
 
-def test_a_row_of_totals_is_sent_with_a_warning(files):
-    files.write("a.csv", "id,amount\n1,5\nTotal,5\n,\n")
+def test_a_doubtful_file_is_read_as_written_with_a_warning(files):
+    cases = {
+        "years.csv": ("id,2024\n1,5\n2,6\n", 2, None),
+        "totals.csv": ("id,amount\n1,5\nTotal,5\n,\n", 2, "looks like totals"),
+        "title.csv": ("Report,Jan\nid,amount\n1,5\n2,6\n", 3, "looks like a header"),
+        "bare.csv": ("1,Ann\n2,Bob\n", 1, "delimited_override_headers"),
+        "gap.csv": ("Report,,Jan\nname,city,land\n", 1, "no name for some columns"),
+    }
+    for time, (name, (content, _, _)) in enumerate(cases.items(), 1):
+        files.write(name, content, modified=time)
     output = files.run()
-    assert output.column() == ["1", "Total"]
-    assert "a.csv: the last row is sent, but looks like totals" in output.warnings
+    assert len(output.rows()) == sum(count for _, count, _ in cases.values())
+    warned = {name: line for name in cases for line in output.lines("WARNING") if name in line}
+    assert warned.keys() == cases.keys() - {"years.csv"}
+    assert all(cases[name][2] in line for name, line in warned.items())
 
 
 def test_quotes_that_are_escaped(files):
