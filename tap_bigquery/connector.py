@@ -2,19 +2,25 @@
 
 import datetime as dt
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+import sqlalchemy as sa
+from google.cloud.bigquery import DatasetReference
 from singer_sdk.sql import SQLConnector
+from singer_sdk.sql.connector import FullyQualifiedName
+from typing_extensions import override
 
-from tap_bigquery.bigquery import listing, shard_tables
+from tap_bigquery.bigquery import failures, listing, shard_tables
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.jobs import JobRunner
 from tap_bigquery.bigquery.reader import Reader
 from tap_bigquery.bigquery.relation import Relation
 from tap_bigquery.bigquery.storage_read import StorageRead
 from tap_bigquery.config.settings import Settings
+from tap_bigquery.errors import TapError
+from tap_bigquery.sdk.catalog import Entry
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +28,10 @@ KEY_NAMES = ("updated_at", "modified_at", "last_modified", "_sdc_batched_at", "c
 
 
 class BigQueryConnector(SQLConnector):
-    """Reflects with `tables.get`, since the SQLAlchemy dialect drops primary keys and some types."""
+    """Signs in once for all streams, and describes tables.
+
+    It reflects with `tables.get`, since the SQLAlchemy dialect drops primary keys and some types.
+    """
 
     def __init__(self, config: Mapping[str, Any], *, writes_to_gcs: bool = False) -> None:
         super().__init__(dict(config))
@@ -31,11 +40,80 @@ class BigQueryConnector(SQLConnector):
         self.jobs = JobRunner(self.google)
         self._storage = StorageRead(self.google)
 
+    @override
+    def discover_catalog_entries(
+        self,
+        *,
+        exclude_schemas: Sequence[str] = (),
+        reflect_indices: bool = True,
+        bookmarks: Mapping[str, Any] | None = None,
+    ) -> list[dict[str, Any]]:
+        """With `bookmarks`, the catalog is for one sync, which needs no shard that it will not read."""
+        from tap_bigquery.discovery import Discovery
+
+        entries = Discovery(self, bookmarks or {}).entries()
+        return [entry for entry in entries if Entry(entry).root.get("schema-name") not in exclude_schemas]
+
+    @override
+    def get_fully_qualified_name(
+        self,
+        table_name: str | None = None,
+        schema_name: str | None = None,
+        db_name: str | None = None,
+        delimiter: str = ".",
+    ) -> FullyQualifiedName:
+        """The SDK asks an engine for the dialect, and there is none: statements go through Google's client."""
+        from tap_bigquery.bigquery.statement import DIALECT
+
+        return FullyQualifiedName(
+            table=table_name or "", schema=schema_name, database=db_name, delimiter=delimiter, dialect=DIALECT
+        )
+
+    @override
+    def table_exists(self, full_table_name: str | FullyQualifiedName) -> bool:
+        try:
+            self._reflect_named(full_table_name)
+        except failures.MissingError:
+            return False
+        return True
+
+    @override
+    def get_table_columns(
+        self, full_table_name: str | FullyQualifiedName, column_names: list[str] | None = None
+    ) -> dict[str, sa.Column[Any]]:
+        return {column.name: column for column in self.get_table(full_table_name, column_names).columns}
+
+    @override
+    def get_table(
+        self, full_table_name: str | FullyQualifiedName, column_names: list[str] | None = None
+    ) -> sa.Table:
+        from tap_bigquery.bigquery import sql
+
+        relation = self._reflect_named(full_table_name)
+        wanted = {name.casefold() for name in column_names or relation.fields.names}
+        return sql.named_table(
+            relation, [field for field in relation.fields if field.name.casefold() in wanted]
+        )
+
+    def _reflect_named(self, name: str | FullyQualifiedName) -> Relation:
+        """`dataset.table`, or with its project. Only a project's name can hold a dot."""
+        project, dataset, table = (
+            self.parse_full_table_name(name)
+            if isinstance(name, FullyQualifiedName)
+            else [None, None, *name.rsplit(".", 2)][-3:]
+        )
+        if not (dataset and table):
+            raise TapError(f"'{name}' needs its dataset, as in shop.orders.")
+        return self.reflect(dataset, table, project)
+
     def reader(self, stream: str) -> Reader:
         return Reader(self.google, self.jobs, self._storage, stream)
 
-    def reflect(self, dataset: str, table: str) -> Relation:
-        return self.google.describe(self.google.dataset(dataset).table(table))
+    def reflect(self, dataset: str, table: str, project: str | None = None) -> Relation:
+        """Discovery, the streams and the SDK's methods above all describe a table through this."""
+        return self.google.describe(
+            DatasetReference(project or self.settings.project_id, dataset).table(table)
+        )
 
     def reflect_shards(self, dataset: str, tables: Mapping[dt.date, str]) -> dict[dt.date, Relation]:
         return dict(

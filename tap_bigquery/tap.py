@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 class TapBigQuery(ColumnarTap, SQLTap):
     """A Singer tap for Google BigQuery."""
 
+    # To extend it, set `default_stream_class` to a subclass of TableStream, or override `make_stream`.
+
     name = "tap-bigquery"
     config_jsonschema = CONFIG_SCHEMA
 
@@ -49,9 +51,9 @@ class TapBigQuery(ColumnarTap, SQLTap):
 
     @override
     def discover_entries(self) -> list[dict[str, Any]]:
-        from tap_bigquery.discovery import Discovery
-
-        return Discovery(self.tap_connector, self.state.get("bookmarks", {})).entries()
+        return self.tap_connector.discover_catalog_entries(
+            exclude_schemas=self.exclude_schemas, bookmarks=self.state.get("bookmarks", {})
+        )
 
     @override
     def make_stream(self, entry: Entry) -> "BigQueryStream":
@@ -60,7 +62,8 @@ class TapBigQuery(ColumnarTap, SQLTap):
         from tap_bigquery.streams.table import QueryStream, TableStream
 
         kinds = {QUERY: QueryStream, SHARDS: ShardStream}
-        return kinds.get(entry.root.get(KIND, ""), TableStream)(self, entry, self.tap_connector)
+        tables = getattr(self, "default_stream_class", TableStream)
+        return kinds.get(str(entry.root.get(KIND)), tables)(self, entry, self.tap_connector)
 
     @override
     def stop_work(self) -> None:
@@ -69,6 +72,10 @@ class TapBigQuery(ColumnarTap, SQLTap):
     @override
     def run(self, *, test: bool = False, plan: str | None = None, sql: bool = False) -> None:
         self.tap_connector  # noqa: B018  # a faulty identity fails first, whatever is selected
+        if self._given_entries is not None:
+            from tap_bigquery.discovery import warn_of_overridden_patterns
+
+            warn_of_overridden_patterns(self.tap_connector.settings, self.entries.selected)
         if plan:
             from tap_bigquery.commands.plan import print_plan
 

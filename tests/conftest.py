@@ -12,7 +12,7 @@ from gcsfs.core import GCSFileSystem
 from tap_bigquery.commands import emulators as launcher
 from tests.support.command import Command
 from tests.support.http_server import ScriptedHttp
-from tests.support.read_server import ScriptedRead
+from tests.support.time_travel import History, SnapshotRead, StrictApi
 
 
 @pytest.fixture(scope="session")
@@ -43,12 +43,13 @@ def dataset(emulators):
 
 
 class Scripted:
-    """Servers in front of the emulators. They change nothing until a test scripts them."""
+    """Servers in front of the emulators. They keep BigQuery's rules, and otherwise do as a test scripts them."""
 
     def __init__(self, emulators):
-        self.api = ScriptedHttp(emulators.api)
+        self.history = History(emulators)
+        self.api = StrictApi(self.history)
         self.gcs = ScriptedHttp(emulators.gcs)
-        self.read = ScriptedRead(emulators.storage_read)
+        self.read = SnapshotRead(self.history)
 
     @property
     def jobs(self):

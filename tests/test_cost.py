@@ -24,7 +24,7 @@ def plan(tap, **options):
 def test_the_plan_dry_runs_the_statements_of_the_sync_and_reads_nothing(
     tap, dataset, servers, table, bucket, gcs, exports
 ):
-    tap.config["google_storage_bucket"] = bucket if exports else None
+    tap.config |= {"google_storage_bucket": bucket if exports else None, "late_row_days": 0}
     state = tap.run().state
     dataset.execute("INSERT INTO $.t VALUES (99, TIMESTAMP '2024-02-01', '')")
     servers.api.requests.clear()
@@ -112,7 +112,7 @@ def test_jobs_are_labelled_and_the_run_ends_with_its_bill(tap, dataset, servers,
     }
     summary = output.log.partition("Summary:")[2]
     assert f"{dataset.stream('t')}: {len(table.keys)} rows in " in summary
-    assert "1.0 GiB billed" in summary
+    assert "1.1 GiB billed" in summary
 
 
 def test_jobs_and_sessions_belong_to_the_billing_project(tap, dataset, servers):

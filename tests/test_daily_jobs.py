@@ -1,154 +1,111 @@
-"""Samples, the report, logs and `datetime_zone`."""
-
-import json
-import signal
+"""Filters, backfills, samples and state that no longer fits."""
 
 import pytest
-from singer_sdk.testing import SuiteConfig, TapTestRunner, suites
 
-from tap_bigquery.tap import TapBigQuery
-from tests.support.command import finish
-from tests.support.http_server import refusal
-from tests.support.in_process import leaves_connections, signal_handlers_restored
-from tests.test_types import EVERY_TYPE
+from tests.support.destination import Pipeline
+from tests.support.read_server import NO_ROLE
 
-SHOP = """
-CREATE TABLE $.orders AS
-  SELECT id, TIMESTAMP_SECONDS(id) AS updated_at FROM UNNEST(GENERATE_ARRAY(1, 10)) AS id;
-CREATE TABLE $.prices AS SELECT id FROM UNNEST(GENERATE_ARRAY(1, 10)) AS id
+JANUARY = """
+CREATE TABLE $.t (id INT64, updated_at TIMESTAMP, PRIMARY KEY (id) NOT ENFORCED);
+INSERT INTO $.t SELECT n, TIMESTAMP_ADD(TIMESTAMP '2023-12-31', INTERVAL n DAY) FROM UNNEST(GENERATE_ARRAY(1, 31)) AS n;
+CREATE VIEW $.v AS SELECT * FROM $.t;
 """
+SHARDS = "".join(f"CREATE TABLE $.log_202401{day:02} AS SELECT {day} AS id;" for day in (1, 10, 20, 30))
 
 
-def report(tap):
-    return json.loads((tap.folder / "reports/run.json").read_text())
+@pytest.fixture
+def january(tap, dataset):
+    dataset.execute(JANUARY + SHARDS)
+    tap.config["sharded_tables"] = ["log"]
+    return Pipeline(tap)
 
 
-@pytest.mark.parametrize("file_format", [None, "parquet"])
-def test_a_sample_moves_no_bookmark_and_activates_no_version(tap, dataset, file_format):
-    dataset.execute(SHOP)
-    saved = {"replication_key": "updated_at", "replication_key_value": "1970-01-01T00:00:02+00:00"}
-
-    output = tap.run(
-        state={"bookmarks": {dataset.stream("orders"): saved}},
-        max_record_count=3,
-        emit_activate_version_messages=True,
-        batch_config=file_format and {"encoding": {"format": file_format}},
-    )
-
-    assert [len(output.rows(dataset.stream(table))) for table in ("orders", "prices")] == [3, 3]
-    assert bool(output.files()) == bool(file_format)
-    assert output.state == {"bookmarks": {dataset.stream("orders"): saved, dataset.stream("prices"): {}}}
-    assert not output.of_type("ACTIVATE_VERSION")
+def ids(output, dataset):
+    return [sorted(output.column(stream=dataset.stream(name))) for name in ("t", "v", "log")]
 
 
-def test_the_report_the_summary_and_the_metric_count_rows_sent(tap, dataset):
-    dataset.execute(SHOP)
-    orders, prices = map(dataset.stream, ("orders", "prices"))
-    maps = {orders: {"__filter__": "id > 6"}, prices: {"idd": None}}
+def where(*clauses):
+    return {"stream_options": {"*": {"custom_where_clauses": list(clauses)}}}
 
-    output = tap.run(stream_maps=maps, report_path="reports/run.json", status=1)
 
-    whole = report(tap)
-    good, bad = whole["streams"][orders], whole["streams"][prices]
-    expected = {
-        "status": "succeeded",
-        "method": "INCREMENTAL",
-        "rows_read": 10,
-        "rows_sent": 4,
-        "rows_deleted": 0,
-    }
+@pytest.mark.parametrize("route", ["incremental", "storage", "no read role", "export"])
+def test_where_clauses_all_hold_on_every_route(january, dataset, servers, bucket, route):
+    settings = {"google_storage_bucket": bucket} if route == "export" else {}
+    if route != "incremental":
+        settings["default_replication_method"] = "FULL_TABLE"
+    if route == "no read role":
+        servers.read.before_session = lambda _: NO_ROLE
+
+    output = january.run(**where("id = 1 OR id >= 30 -- the ends", "id != 31"), **settings)
+
+    assert ids(output, dataset) == [[1, 30]] * 3
+
+
+def test_changed_clauses_or_an_edited_query_start_afresh_and_a_new_layout_does_not(january, dataset):
+    def run(limit, gap=" "):
+        sql = f"SELECT * FROM {dataset.name}.t{gap}WHERE id <= {limit} OR id = 31"
+        queries = [{"name": "q", "sql": sql, "replication_key": "updated_at"}]
+        return january.run(
+            queries=queries,
+            stream_options={"*-*": {"custom_where_clauses": [f"id <={gap}{limit} OR id > 29"]}},
+        )
+
+    run(1)
+    widened = run(10)
+
+    assert widened.column(stream="q") == [*range(1, 11), 31]
+    assert ids(widened, dataset) == [[*range(1, 11), 30, 31]] * 2 + [[1, 10, 30]]
+    assert widened.log.count("starts afresh") == 4
+    assert not run(10, "\n  ").rows()
+
+
+@pytest.mark.parametrize(
+    "clause", ["id = 1) OR (TRUE", "TRUE; DROP TABLE t", "id = 1 /*", "WHERE id = 1", " "]
+)
+def test_a_clause_cannot_leave_its_place(january, servers, clause):
+    assert "where clause" in january.tap.fail(filter_tables=["t"], **where(clause))
+    assert not servers.jobs
+
+
+def test_end_date_is_exclusive_and_an_earlier_start_date_reads_the_gap(january, dataset):
+    first = january.run(start_date="2024-01-10", end_date="2024-01-20")
+    rest = january.run(start_date="2024-01-10")
+    frozen = january.run(start_date="2024-01-01", end_date="2024-01-03")
+    gap = january.run(start_date="2024-01-01")
+
+    assert ids(first, dataset) == [[*range(10, 20)]] * 2 + [[10]]
     assert (
-        good.items() >= (expected | {"bookmark": "1970-01-01T00:00:10.000000+00:00", "error": None}).items()
+        max(
+            saved["replication_key_value"].replace("-", "")[:8] for saved in first.state["bookmarks"].values()
+        )
+        < "20240120"
     )
-    assert good.keys() & bad.keys() >= {"guarantee", "source_rows", "bytes_billed", "seconds"}
-    assert (whole["status"], bad["status"], bad["rows_sent"]) == ("failed", "failed", 0)
-    assert "Did you mean 'id'?" in bad["error"]
-    assert f"{orders}: 4 rows" in output.log
-    assert '"metric":"record_count","value":4' in output.log
+    assert ids(rest, dataset) == [[*range(20, 32)]] * 2 + [[20, 30]]
+    assert ids(frozen, dataset) == [[1, 2], [1, 2], [1]]
+    assert ids(gap, dataset)[:2] == [[*range(1, 10)]] * 2
+    assert set(january.destination.values(dataset.stream("log"), "id")) == {(1,), (10,), (20,), (30,)}
+    assert not january.run(start_date="2024-01-01").rows()
 
 
-def test_the_report_is_written_however_the_run_ends(tap, dataset):
-    dataset.execute("CREATE TABLE $.t AS SELECT id FROM UNNEST(GENERATE_ARRAY(1, 30000)) AS id")
-    tap.config["report_path"] = "reports/run.json"
+@pytest.mark.parametrize("method", ["FULL_TABLE", "LOG_BASED"])
+def test_shards_that_end_date_cuts_activate_no_version(january, method):
+    settings = {
+        "default_replication_method": method,
+        "emit_activate_version_messages": True,
+        "filter_tables": ["log"],
+    }
 
-    process = tap.start()
-    first = process.stdout.readline()
-    assert report(tap)["status"] == "running"
-    process.send_signal(signal.SIGTERM)
-    finish(process, first)
-    assert report(tap)["status"] == report(tap)["streams"][dataset.stream("t")]["status"] == "interrupted"
+    cut = january.run(end_date="2024-01-20", keeps_state=False, **settings)
 
-    tap.fail(late_row_days=-1)
-    assert "late_row_days" in report(tap)["error"]
-
-    refused = tap.run(report_path="config.json/run.json", status=1)
-    assert "report_path" in refused.errors
-    assert not refused.stdout
+    assert (cut.column(), cut.of_type("ACTIVATE_VERSION")) == ([1, 10], [])
+    assert january.run(**settings).of_type("ACTIVATE_VERSION")
 
 
-def test_each_line_about_a_stream_names_it_without_the_loggers_name(tap, dataset, servers):
-    dataset.execute("CREATE TABLE $.t AS SELECT 1.0 AS f, 1 AS dropped, STRUCT(1 AS a) AS o")
-    catalog = tap.discover()
-    dataset.execute(
-        "CREATE OR REPLACE TABLE $.t AS SELECT CAST('nan' AS FLOAT64) AS f, 2 AS added, STRUCT(1 AS a, 2 AS b) AS o"
-    )
-    servers.api.on("GET .*/tables/t$", refusal(503, "backendError", "try again"), times=1)
+@pytest.mark.parametrize("method", [None, "LOG_BASED"])
+def test_a_sample_of_a_table_runs_no_job_and_leaves_no_trace(january, dataset, servers, method):
+    output = january.run(max_record_count=3, default_replication_method=method)
 
-    output = tap.run(catalog=catalog)
-
-    texts = [line.split(" | ", 3)[3] for line in output.lines("WARNING")]
-    assert len(texts) == 4
-    assert all(dataset.stream("t") in text for text in texts)
-    assert "left out: o.b, added. To add them, run `meltano run --refresh-catalog" in output.warnings
-
-
-LOCAL_AND_UTC = {
-    "2024-01-15 12:00:00.000001": "2024-01-15T17:00:00.000001",
-    "2024-03-10 02:30:00": "2024-03-10T07:30:00.000000",  # skipped
-    "2024-03-10 03:00:00": "2024-03-10T07:00:00.000000",
-    "2024-11-03 01:30:00": "2024-11-03T05:30:00.000000",  # repeated
-    "2024-11-03 02:00:00": "2024-11-03T07:00:00.000000",
-    "1960-07-01 12:00:00": "1960-07-01T16:00:00.000000",
-    "2100-07-01 12:00:00": "2100-07-01T16:00:00.000000",
-    "9999-12-31 23:59:59": "9999-12-31T23:59:59.999999",
-}
-
-
-def test_datetime_zone_reaches_every_datetime_but_not_the_bookmark(tap, dataset):
-    times = ", ".join(f"DATETIME '{local}'" for local in LOCAL_AND_UTC)
-    dataset.execute(f"""
-        CREATE TABLE $.t (seen DATETIME, never DATETIME, o STRUCT<times ARRAY<DATETIME>>, r RANGE<DATETIME>);
-        INSERT INTO $.t VALUES (
-          DATETIME '2024-07-01', NULL, STRUCT([{times}]), RANGE<DATETIME> '[2024-01-01 00:00:00, UNBOUNDED)')""")
-
-    output = tap.run(datetime_zone="America/New_York", replication_key_column="seen")
-
-    assert output.records() == [
-        {
-            "seen": "2024-07-01T04:00:00.000000+00:00",
-            "never": None,
-            "o": {"times": [f"{utc}+00:00" for utc in LOCAL_AND_UTC.values()]},
-            "r": {"start": "2024-01-01T05:00:00.000000+00:00", "end": None},
-        }
-    ]
-    assert output.bookmark.startswith("2024-07-01T00:00:00")
-
-
-@leaves_connections
-@signal_handlers_restored()
-def test_with_a_zone_the_sdks_standard_suites_pass_on_every_type_but_time(emulators, dataset):
-    dataset.execute(f"{EVERY_TYPE} ALTER TABLE $.t DROP COLUMN tm")
-    settings = emulators.config | {"filter_schemas": [dataset.name], "datetime_zone": "Europe/Oslo"}
-    runner, config = TapTestRunner(TapBigQuery, settings), SuiteConfig()
-    runner.sync_all()
-    (stream,) = runner.new_tap().streams.values()
-
-    for test in suites.tap_tests.tests:
-        test().run(config, None, runner)
-    for test in suites.tap_stream_tests.tests:
-        test().run(config, None, runner, stream)
-    for name, schema in stream.schema["properties"].items():
-        for test in suites.tap_stream_attribute_tests.tests:
-            if test.evaluate(stream, name, schema):
-                test().run(config, None, runner, stream, name)
-    assert len(runner.records[stream.name]) == 2
+    assert list(map(len, ids(output, dataset))) == [3, 3, 3]
+    assert dataset.stream("t") not in {job["labels"]["stream"] for job in servers.jobs}
+    assert not any(output.state["bookmarks"].values())
+    assert not output.of_type("ACTIVATE_VERSION")

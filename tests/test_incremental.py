@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+import re
 import signal
 
 import pytest
@@ -40,13 +41,16 @@ def parameters(job):
     return {each["name"]: (each["parameterType"]["type"], each["parameterValue"]["value"]) for each in given}
 
 
-def test_only_new_rows_are_sent_and_a_quiet_run_costs_one_probe(either, dataset, servers):
+def test_without_late_row_days_it_is_the_plain_query_and_a_quiet_run_costs_one_probe(
+    either, dataset, servers
+):
+    either.config["late_row_days"] = 0
     table(dataset, "TIMESTAMP", "2024-01-01 10:00:00", "2024-01-01 09:00:00", "2024-01-01 10:00:00")
     first = either.run()
     servers.api.reset()
     quiet = either.run(state=first.state)
     probes = servers.queries
-    add(dataset, "TIMESTAMP", 4, "2024-01-01 10:00:00.000001")
+    add(dataset, "TIMESTAMP", 4, "2024-01-01 10:00:00.000001", "2024-01-01 10:00:00")
     third = either.run(state=quiet.state)
 
     assert (sorted(first.column()), first.bookmark) == ([1, 2, 3], TEN)
@@ -55,50 +59,45 @@ def test_only_new_rows_are_sent_and_a_quiet_run_costs_one_probe(either, dataset,
     assert "`id`" not in probes[0]
     assert third.column() == [4]
     assert "`updated_at` > @bookmark" in servers.queries[-1]
-    assert ">=" not in servers.queries[-1]
+    assert not re.search(">=|SYSTEM_TIME|MD5", "".join(servers.queries))
     assert parameters(servers.jobs[-1])["bookmark"] == ("TIMESTAMP", "2024-01-01 10:00:00.000000+00:00")
-    assert len(json.dumps(third.state)) < 1000
+    assert ("watermark" in parameters(servers.jobs[-1])) == ("google_storage_bucket" in either.config)
 
 
-def test_late_rows_arrive_and_rows_that_leave_cause_no_reread(either, dataset):
-    table(dataset, "TIMESTAMP", "2024-01-01 10:00:00", "2024-01-01 08:00:00", "2023-12-31 00:00:00")
-    state = either.run().state
-    add(dataset, "TIMESTAMP", 4, "2024-01-01 09:58:00")
-    late = either.run(state=state)
-    add(dataset, "TIMESTAMP", 5, "2024-01-01 10:00:00")
-    tied = either.run(state=late.state)
-    dataset.execute("UPDATE $.t SET updated_at = TIMESTAMP '2024-01-01 11:00:00' WHERE id = 2")
-    updated = either.run(state=tied.state)
-
-    assert (sorted(late.column()), late.bookmark) == ([1, 4], TEN)
-    assert (
-        "1 late rows landed behind the bookmark. Reading again from updated_at > 2024-01-01 09:49:59"
-        in late.log
+def test_late_tied_and_changed_rows_arrive_once_and_nothing_else_does(either, dataset):
+    table(
+        dataset,
+        "TIMESTAMP",
+        "2024-01-01 09:59:30",
+        "2024-01-01 10:00:00",
+        "2023-01-01 00:00:00",
+        "2023-01-02 00:00:00",
     )
-    assert sorted(tied.column()) == [1, 5]
-    assert updated.column() == [2]
-
-
-def test_the_open_day_of_a_date_key_is_read_on_every_run(either, dataset):
-    today = dt.datetime.now(dt.UTC).date().isoformat()
-    table(dataset, "DATE", "2024-01-01", today)
     first = either.run()
-    add(dataset, "DATE", 3, today)
-
-    assert first.bookmark == "2024-01-01"
-    assert sorted(either.run(state=first.state).column()) == [2, 3]
-
-
-def test_future_and_null_keys_are_sent_but_not_bookmarked(either, dataset):
-    table(dataset, "TIMESTAMP", "2024-01-01 10:00:00", "9999-12-31 00:00:00", None, None)
-    first = either.run()
-    add(dataset, "TIMESTAMP", 5, "2024-01-02 00:00:00")
+    add(dataset, "TIMESTAMP", 5, "2024-01-01 09:59:40", "2024-01-01 10:00:00", "2020-01-01 00:00:00")
+    add(dataset, "TIMESTAMP", 3, "2023-01-01 00:00:00")
+    dataset.execute("UPDATE $.t SET updated_at = TIMESTAMP '2024-01-01 10:05:00' WHERE id = 1")
     second = either.run(state=first.state)
 
-    assert (sorted(first.column()), first.bookmark) == ([1, 2, 3, 4], TEN)
-    assert first.warnings.count("2 rows have a NULL updated_at") == 1
+    assert sorted(second.column()) == [1, 3, 5, 6, 7]
+    assert "guarantee: every insert and update" in second.log
+    assert first.warnings.count("stream_options") == 1
+    assert not either.run(state=second.state).rows()
+
+
+def test_null_future_and_open_day_keys_are_not_bookmarked_and_repeat_only_without_history(either, dataset):
+    today = dt.datetime.now(dt.UTC).date().isoformat()
+    table(dataset, "DATE", "2024-01-01", "9999-12-31", None, None, today)
+    dataset.execute("CREATE VIEW $.v AS SELECT * FROM $.t")
+    first = either.run()
+    add(dataset, "DATE", 6, "2024-01-02", today, None)
+    second = either.run(state=first.state)
+
+    assert {saved["replication_key_value"] for saved in first.state["bookmarks"].values()} == {"2024-01-01"}
+    assert first.warnings.count("2 rows have a NULL updated_at") == 2
     assert "1 rows have a future updated_at" in first.warnings
-    assert sorted(second.column()) == [2, 3, 4, 5]
+    assert sorted(second.column(stream=dataset.stream("t"))) == [6, 7, 8]
+    assert sorted(second.column(stream=dataset.stream("v"))) == [2, 3, 4, 5, 6, 7, 8]
 
 
 @pytest.mark.parametrize("keys", [(), (None,), ("0001-01-01 00:00:00",)], ids=["empty", "all-null", "least"])
@@ -109,7 +108,7 @@ def test_tables_with_no_usable_key(either, dataset, keys):
     second = either.run(state=first.state)
 
     assert len(first.rows()) == len(keys)
-    assert len(second.rows()) == keys.count(None)
+    assert not second.rows()
 
 
 def test_a_run_killed_inside_a_tie_loses_nothing_and_resumes_near_its_end(tap, dataset):
@@ -163,7 +162,7 @@ def test_an_inherited_bookmark_is_bound_as_the_columns_type(
     output = tap.run(state=saved(dataset, value, **leftovers))
 
     assert output.column() == expected
-    assert parameters(servers.jobs[-1]) == {"bookmark": (key_type, bound)}
+    assert parameters(servers.jobs[-1])["bookmark"] == (key_type, bound)
 
 
 def test_an_inherited_bookmark_on_an_open_day_steps_back(tap, dataset):
@@ -191,6 +190,8 @@ def test_an_inherited_future_bookmark_is_dropped(tap, dataset):
         ("') OR 1=1 --", {}, "') OR 1=1 --"),
         (TEN, {"late_rows": {"format": 2}}, "newer tap-bigquery"),
         (TEN, {"late_rows": {"format": 1, "type": "TIMESTAMP"}}, "late_rows"),
+        (TEN, {"changes": {"format": 3}}, "newer tap-bigquery"),
+        (TEN, {"changes": {"format": 2, "kind": "key", "seen": 1}}, "changes entry is damaged"),
     ],
 )
 def test_unreadable_state_is_an_error_and_is_kept(tap, dataset, servers, value, extra, named):
@@ -203,19 +204,6 @@ def test_unreadable_state_is_an_error_and_is_kept(tap, dataset, servers, value, 
     assert named in output.errors
     assert output.state == state
     assert not servers.jobs
-
-
-def test_state_of_format_1_keeps_its_meaning(tap, dataset):
-    table(dataset, "TIMESTAMP", "2024-01-01 10:00:00", "2024-01-01 09:59:30", "2024-01-01 09:00:00")
-    counts = {
-        "format": 1,
-        "type": "TIMESTAMP",
-        "anchor": TEN,
-        "reaches": [0, 60_000_000, 86_400_000_000],
-        "counts": [1, 0, 1],
-    }
-
-    assert tap.run(state=saved(dataset, TEN, late_rows=counts)).column() == [2, 1]
 
 
 def test_a_changed_key_starts_afresh_and_a_deselected_key_still_replicates(either, dataset):
@@ -244,7 +232,7 @@ def test_other_key_types_check_their_tie_and_ignore_start_date(tap, dataset, key
     add(dataset, key_type, 3, keys[-1])
 
     assert (first.column(), first.bookmark) == ([1, 2], bookmark)
-    assert sorted(tap.run(catalog=catalog, state=first.state).column()) == [2, 3]
+    assert sorted(tap.run(catalog=catalog, state=first.state).column()) == [3]
 
 
 @pytest.mark.parametrize(
@@ -272,7 +260,7 @@ def test_lookback_rereads_a_margin_and_the_check_can_be_turned_off(tap, dataset)
     output = tap.run(state=saved(dataset, TEN), lookback_seconds=120, late_row_days=0)
 
     assert output.column() == [2]
-    assert output.state == saved(dataset, TEN)
+    assert output.bookmark == TEN
 
 
 def test_a_view_that_computes_its_key_is_not_cut_off(either, dataset):
@@ -294,7 +282,7 @@ def test_a_row_that_lands_between_probe_and_read_is_not_lost(either, dataset, se
     first = either.run()
 
     assert first.bookmark == TEN
-    assert first.column() == ([1] if "google_storage_bucket" in either.config else [1, 2])
+    assert first.column() == [1]
     assert either.run(state=first.state).column() == [2]
 
 

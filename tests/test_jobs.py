@@ -13,7 +13,7 @@ from tap_bigquery.bigquery import failures, listing, pace, types
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.jobs import JobRunner
 from tap_bigquery.bigquery.reader import Reader, estimated_bytes
-from tap_bigquery.bigquery.sql import Statement
+from tap_bigquery.bigquery.statement import Statement
 from tap_bigquery.bigquery.storage_read import StorageRead
 from tap_bigquery.config.settings import Settings
 from tap_bigquery.errors import TapError

@@ -1,185 +1,356 @@
-"""No row is lost, whatever the history and wherever a run is cut."""
+"""The pure replication rules under thousands of seeded histories. test_histories.py sends some through the command."""
 
+import collections
+import dataclasses
 import datetime as dt
-import itertools
 import json
 import random
-import signal
-from decimal import Decimal
 
 import pytest
 
+from tap_bigquery.replication import columns as remembered
 from tap_bigquery.replication.bookmark import Bookmark
+from tap_bigquery.replication.copies import MOST_LOST_ATTEMPTS, Attempt, Copy, Update
+from tap_bigquery.replication.digests import CELLS, Digests, reaches_to
 from tap_bigquery.replication.frontier import Frontier
+from tap_bigquery.replication.history import Description, Seen, read_ledger, write_ledger
 from tap_bigquery.replication.keys import KeyType
-from tap_bigquery.replication.rules import Answer, Policy, Run
-from tests.support.command import finish, parse, with_key
-from tests.support.histories import History
-from tests.support.read_server import BROKEN, EXPIRED
+from tap_bigquery.replication.policy import Policy, Scope
+from tap_bigquery.replication.probe import Columns, Question
+from tap_bigquery.replication.rules import is_below
+from tap_bigquery.replication.run import Arrivals, Run
+from tests.support import warehouse
+from tests.support.histories import KINDS, Row, Table, by_key, newest
+
+START = dt.datetime(2024, 3, 1, 9, tzinfo=dt.UTC)
+HISTORY = dt.timedelta(days=7)
+_PAUSES = [1, 900, 900, 86_400, 86_400, 9 * 86_400]
 
 
-def answer(history, question):
-    """What the probe query computes, in plain Python."""
-    key_type, bookmark = history.key_type, question.bookmark
-    everything = [key for key, _ in history.rows.values()]
-    keys = [key for key in everything if key is not None and (question.floor is None or key > question.floor)]
-    new = [key for key in keys if bookmark is None or key > bookmark]
-    ceiling = key_type.ceiling(history.now)
-    watermark = max((key for key in new if ceiling is None or key <= ceiling), default=bookmark)
-
-    def bands(anchor, reaches):
-        def is_within(key, reach):
-            return key == anchor or (
-                reach != 0 and key < anchor and (reach is None or key_type.distance(key, anchor) <= reach)
-            )
-
-        running = [sum(anchor is not None and is_within(key, reach) for key in keys) for reach in reaches]
-        return tuple(high - low for low, high in itertools.pairwise([0, *running]))
-
-    return Answer(
-        now=history.now,
-        greatest=max(keys, default=None),
-        watermark=watermark,
-        below_bookmark=max((key for key in keys if bookmark is not None and key < bookmark), default=None),
-        null_rows=everything.count(None),
-        new_rows=len(new),
-        future_rows=0,
-        saved_counts=bands(question.saved.anchor, question.saved.reaches) if question.saved else (),
-        counts=bands(watermark, question.reaches),
-    )
+def through_json(state):
+    return json.loads(json.dumps(state))
 
 
-def messages(history, policy, state):
-    """Rows as (id, version), and states as JSON text."""
-    saved = Bookmark.from_state(json.loads(state), "k", policy.key_type)
-    question = policy.question(saved)
-    run = Run(policy, question, answer(history, question))
-    if window := run.window:
-        found = [
-            (row, key, version)
-            for row, (key, version) in history.rows.items()
-            if key is None or window.holds(key)
-        ]
-        history.rng.shuffle(found)
-        found.sort(key=lambda row: (row[1] is not None, 0 if row[1] is None else row[1]))
-        frontier = Frontier()
-        for batch in batched(found, history.rng.randint(1, 5)):
-            yield from ((row, version) for row, _, version in batch)
-            frontier.advance(len(batch), lambda index, batch=batch: batch[index][1])
-            if frontier.completed is not None and (checkpoint := run.checkpoint(frontier.completed)):
-                yield json.dumps(checkpoint.to_state("k", policy.key_type))
-    yield json.dumps(run.finished().to_state("k", policy.key_type))
+class IncrementalWorld:
+    """`known` holds the rows that the saved state answers for: sent, or outside what was promised when they came."""
 
+    def __init__(self, rng, kind, key_type, *, is_view, scopes):
+        self.rng, self.is_view, self.scopes = rng, is_view, scopes
+        self.table = Table(rng, kind, key_type, START)
+        self.policy, self.has_key = Policy(key_type), kind != "keyless"
+        self.state, self.known, self.snapshots = {}, collections.Counter(), {}
+        self.last_sent, self.ever_sent = {}, collections.Counter()
 
-def batched(items, size):
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def bookmark_of(state, key_type):
-    return Bookmark.from_state(state, "k", key_type).value
-
-
-def simulate(history, policy, state, cut=None):
-    """Returns the last state that got out, and the ids that were sent."""
-    sent, stream = [], list(messages(history, policy, state))
-    for message in stream[:cut]:
-        if isinstance(message, str):
-            before, after = (bookmark_of(json.loads(text), policy.key_type) for text in (state, message))
-            assert before is None or before <= after
-            assert after is None or not policy.key_type.is_future(after, history.now)
-            assert len(message) < 1000
-            state = message
-        else:
-            history.deliver(*message)
-            sent.append(message[0])
-    if cut is None or cut >= len(stream):
-        history.settle()
-    return state, sent
-
-
-def is_unsettled(key, key_type, now):
-    return key is None or (key_type.is_temporal and key > key_type.ceiling(now))
-
-
-@pytest.mark.parametrize("key_type", KeyType)
-def test_random_histories_on_the_pure_rules(key_type):
-    late_rows_delivered = 0
-    for seed in range(700):
-        rng = random.Random(seed)
-        policy = Policy(key_type, late_row_days=rng.choice([7, 7, 7, 1, 30, 0]))
-        history = History(rng, key_type, dt.datetime(2024, 1, 1, tzinfo=dt.UTC), policy.late_row_days)
-        state = "{}"
-        for _ in range(rng.randint(1, 12)):
-            history.now += dt.timedelta(seconds=rng.choice([0, 30, 4_000, 90_000, 2_000_000]))
-            bookmark = bookmark_of(json.loads(state), key_type)
-            history.change(bookmark)
-            late_rows_delivered += sum(
-                None not in (key, bookmark) and key <= bookmark for key, _ in history.missing().values()
-            )
-            state, _ = simulate(history, policy, state, cut=rng.choice([None, rng.randrange(20)]))
-
-        state, _ = simulate(history, policy, state)
-        assert not history.missing(), seed
-        _, sent = simulate(history, policy, state)
-        assert all(is_unsettled(history.rows[row][0], key_type, history.now) for row in sent), seed
-    assert late_rows_delivered > 200
-
-
-def literal(key, key_type):
-    if key is None:
-        return f"CAST(NULL AS {key_type})"
-    return (
-        str(key)
-        if isinstance(key, int)
-        else f"CAST('{key:f}' AS {key_type})"
-        if isinstance(key, Decimal)
-        else f"CAST('{key}' AS {key_type})"
-    )
-
-
-@pytest.mark.parametrize(
-    "key_type",
-    [KeyType.TIMESTAMP, KeyType.DATETIME, KeyType.DATE, KeyType.INT64, KeyType.NUMERIC, KeyType.STRING],
-)
-def test_random_histories_through_the_command_with_sigkill(tap, dataset, servers, key_type):
-    rng = random.Random(key_type)
-    # Far enough back that no key turns from open to closed while the test runs.
-    history = History(rng, key_type, dt.datetime(2024, 1, 1, tzinfo=dt.UTC))
-    dataset.execute(f"CREATE TABLE $.t (id INT64, k {key_type}, version INT64)")
-    catalog, state = with_key(tap.discover(), "k"), {}
-    servers.read.rows_per_message = 3
-
-    def sync(cut=None):
-        nonlocal state
-        process = tap.start(catalog=catalog, state=state)
-        lines = list(itertools.islice(iter(process.stdout.readline, b""), cut)) if cut else []
-        if cut:
-            process.send_signal(signal.SIGKILL)
-        output = finish(process)
-        assert cut or output.status == 0
-        sent = []
-        for message in map(parse, lines) if cut else output.messages:
-            if message["type"] == "STATE":
-                state = message["value"]
-            elif message["type"] == "RECORD":
-                history.deliver(message["record"]["id"], message["record"]["version"])
-                sent.append(message["record"]["id"])
-        if not cut:
-            history.settle()
-        return sent
-
-    for round_number in range(4):
-        for _ in range(4):
-            history.change(bookmark_of(state.get("bookmarks", {}).get(dataset.stream("t"), {}), key_type))
-        values = ", ".join(
-            f"({row}, {literal(key, key_type)}, {version})" for row, (key, version) in history.rows.items()
+    def sync(self, *, cut=False, keeps_state=True, racing=False):
+        table, policy = self.table, self.policy
+        saved = Bookmark.from_state(self.state, "key", policy.key_type)
+        names = Row._fields[: 3 + table.has_extra]
+        signatures = dict(zip(names, names, strict=True))
+        keys = ("key", "id") if self.has_key else ("key",)
+        columns = Columns(signatures, keys, remembered.added(signatures, saved.columns))
+        scope = self.rng.choice(self.scopes)
+        question = Question.of(policy, saved, scope, columns, has_history=not self.is_view)
+        probed = self.snapshots[table.now] = list(table.rows)
+        answer = warehouse.answer(probed, question, policy.key_type, table.now)
+        run = Run(policy, saved, scope, columns, question, answer, not self.is_view, self.has_key)
+        if racing:
+            table.change(2)
+        read = (
+            [row._replace(extra=row.extra if "extra" in names else None) for row in table.rows]
+            if self.is_view
+            else probed
         )
-        dataset.execute(f"DELETE FROM $.t WHERE TRUE; INSERT INTO $.t VALUES {values}")
-        # A failure that the tap cannot mend makes it write a checkpoint in the middle of these few rows.
-        servers.read.fail_at(rng.randint(3, 12), BROKEN, times=round_number % 2)
-        sync(cut=rng.randint(3, 25) if round_number != 2 else None)
-    servers.read.fail_at(6, EXPIRED)
-    sync()
+        rows, sees = self._read(run, read)
+        promised = self._promised(run, sees, collections.Counter(probed) & collections.Counter(read))
 
-    assert not history.missing()
-    assert all(is_unsettled(history.rows[row][0], key_type, dt.datetime.now(dt.UTC)) for row in sync())
+        sent, arrivals, frontier = [], Arrivals(), Frontier()
+        for row in rows[: self.rng.randrange(len(rows) + 1) if cut else None]:
+            sent.append(row)
+            self.last_sent[row.id] = row
+            arrivals.rows += 1
+            if row.key is not None:
+                arrivals.by_cell[
+                    warehouse.cell_of(policy.key_type, answer.watermark, policy.reaches, row.key)
+                ] += 1
+                arrivals.greatest = row.key
+            frontier.advance(1, lambda _, key=row.key: key)
+        self.ever_sent |= collections.Counter(sent)
+        if cut:
+            bookmark = None if frontier.completed is None else run.checkpoint(frontier.completed, arrivals)
+        else:
+            bookmark = run.finished(arrivals, "")
+            assert not promised - collections.Counter(sent)
+            self._check_order(sent, read, sees)
+        if bookmark and keeps_state:
+            self._save(
+                bookmark, promised, collections.Counter(sent), probed, self._gone(run, sees, probed, read)
+            )
+        return sent, sees
+
+    def _read(self, run, rows):
+        """The rows, and what the way that found them can see."""
+        saved, columns = run.saved, run.columns
+        pick = None if self.is_view else self.policy.comparison(saved, run.scope, columns.new)
+        if pick and self.table.now - pick.since.at <= HISTORY:
+            earlier = self.snapshots[pick.since.at]
+            assert pick.since.rows in (None, sum(warehouse.holds(pick.since.counted, row) for row in earlier))
+            found = (
+                warehouse.new_or_changed(rows, earlier, pick, columns, self.has_key)
+                if run.needs(pick)
+                else []
+            )
+            if run.looks_rebuilt(pick, len(found) - run.plain_rows):
+                assert not self.has_key
+                pick = dataclasses.replace(pick, whole_rows=False)
+                found = warehouse.new_or_changed(rows, earlier, pick, columns, self.has_key)
+            return found, (pick.within.lower, pick.whole_rows, True)
+        digests = saved.digests
+        floor = self.policy.edge(digests.anchor, digests.reaches[-1]) if digests else saved.value
+        if digests and not self.policy.key_type.has_steps:
+            floor = max(
+                (row.key for row in rows if is_below(row.key, digests.anchor) and row.key is not None),
+                default=None,
+            )
+            floor = min(floor, saved.value) if None not in (floor, saved.value) else floor
+        whole_rows = run.question.saved_hashed not in (None, columns.keys) and not run.suspects.looks_rebuilt
+        if pick := run.by_digests():
+            found = warehouse.new_or_changed(rows, [], pick, columns, self.has_key)
+        else:
+            plain = self.policy.plain(saved)
+            found = sorted(
+                (row for row in rows if warehouse.holds(plain, row) and run.plain_rows), key=by_key
+            )
+        return found, (floor, whole_rows, False)
+
+    def _promised(self, run, sees, present):
+        floor, whole_rows, has_history = sees
+        if run.suspects.looks_rebuilt and not has_history:
+            floor = run.saved.value  # only the cells' counts are left to go by
+        keys = collections.Counter(warehouse.part(row, run.columns.keys) for row in present.elements())
+        keys -= collections.Counter(warehouse.part(row, run.columns.keys) for row in self.known.elements())
+        due = present - self.known
+        if run.columns.new and run.scope is Scope.RECENT_KEYS:
+            whole_rows = False
+        return collections.Counter(
+            {
+                row: count
+                for row, count in due.items()
+                if (row.key is None or is_below(floor, row.key) or is_below(run.saved.value, row.key))
+                and (warehouse.part(row, run.columns.keys) in keys or whole_rows)
+            }
+        )
+
+    def _gone(self, run, sees, probed, read):
+        """Rows that were counted but had gone by the read. One that another replaced in its cell is not noticed."""
+
+        def cell(row):
+            return warehouse.cell_of(self.policy.key_type, run.answer.watermark, self.policy.reaches, row.key)
+
+        probed, read = collections.Counter(probed), collections.Counter(read)
+        refilled = set(map(cell, read - probed))
+        gone = self._promised(run, sees, probed) & (probed - read)
+        return collections.Counter(row for row in gone.elements() if cell(row) not in refilled)
+
+    def _check_order(self, sent, read, sees):
+        """Without history, NULL keys repeat, and no newer version follows them."""
+        floor, _, has_history = sees
+        latest = newest(read)
+        for row in newest(sent).values() if self.has_key else ():
+            if row.key is not None or (has_history and is_below(floor, latest[row.id].key)):
+                assert self.last_sent[row.id] == latest[row.id]
+
+    def _save(self, bookmark, promised, sent, probed, still_owed):
+        def is_covered(row):
+            return row.key is None or not (bookmark.unfinished and is_below(bookmark.value, row.key))
+
+        assert not [row for row in promised - sent if is_covered(row)]
+        self.known = collections.Counter(
+            filter(is_covered, (collections.Counter(probed) - still_owed).elements())
+        )
+        self.state = through_json(bookmark.to_state("key", self.policy.key_type))
+
+    def live(self, steps=8, *, loses_state=True, pauses=_PAUSES):
+        for _ in range(steps):
+            self.table.now += dt.timedelta(seconds=self.rng.choice(pauses))
+            self.table.change()
+            self.sync(
+                cut=self.rng.random() < 0.3,
+                keeps_state=not loses_state or self.rng.random() < 0.8,
+                racing=self.rng.random() < 0.3,
+            )
+        return self.settle()
+
+    def settle(self):
+        self.table.now += dt.timedelta(seconds=1)
+        return self.sync()
+
+
+@pytest.mark.parametrize("is_view", [False, True], ids=["table", "view"])
+@pytest.mark.parametrize("key_type", KeyType)
+def test_incremental_lacks_no_row_that_it_promises_and_then_falls_quiet(key_type, is_view):
+    for seed in range(150):
+        rng = random.Random(f"{key_type} {is_view} {seed}")
+        scopes = rng.choice([[Scope.ALL], [Scope.RECENT], [Scope.RECENT_KEYS], list(Scope)[:3]])
+        world = IncrementalWorld(rng, KINDS[seed % 3], key_type, is_view=is_view, scopes=scopes)
+        world.live()
+
+        again, _ = world.settle()
+
+        ceiling = key_type.ceiling(world.table.now - dt.timedelta(seconds=1))
+        repeats = [row for row in world.table.rows if row.key is None or (ceiling and row.key > ceiling)]
+        assert sorted(again, key=repr) == (sorted(repeats, key=repr) if is_view else []), seed
+
+
+def test_with_history_of_all_keys_an_upserting_target_has_every_newest_row():
+    for seed in range(200):
+        world = IncrementalWorld(
+            random.Random(seed), KINDS[seed % 2], KeyType.TIMESTAMP, is_view=False, scopes=[Scope.ALL]
+        )
+        for _ in range(6):
+            world.table.now += dt.timedelta(hours=5)
+            world.table.change()
+            before = collections.Counter(world.known)
+            sent, _ = world.sync()
+            if world.table.kind == "upserts":
+                assert collections.Counter(sent) == world.table.contents - before, seed
+                assert all(world.last_sent[row.id] == row for row in world.table.rows), seed
+        assert set(world.table.rows) <= set(world.ever_sent)
+
+
+def test_incremental_cannot_see_a_change_that_is_undone_after_its_state_was_lost():
+    world = IncrementalWorld(
+        random.Random(0), "upserts", KeyType.TIMESTAMP, is_view=False, scopes=[Scope.ALL]
+    )
+    original = Row(1, START, 0)
+    for row, keeps_state in ((original, True), (original._replace(value=1), False), (original, True)):
+        world.table.rows, world.table.now = [row], world.table.now + dt.timedelta(hours=1)
+        world.sync(keeps_state=keeps_state)
+
+    assert world.last_sent[1].value == 1
+
+
+class LogBasedWorld:
+    """Several tables, as with shards, in one versioned destination."""
+
+    def __init__(self, rng, has_row_id):
+        self.rng, self.has_row_id = rng, has_row_id
+        kind = "keyless" if has_row_id else "upserts"
+        self.tables = {
+            number: Table(rng, kind, KeyType.TIMESTAMP, START) for number in range(rng.choice([1, 1, 3]))
+        }
+        self.now, self.state, self.journal, self.destination = START, {}, {}, {}
+        self.writes = {number: [(START, [])] for number in self.tables}
+
+    def write(self):
+        self.now += dt.timedelta(seconds=self.rng.choice([1, 900]))
+        number = self.rng.choice(list(self.tables))
+        self.tables[number].change()
+        self.writes[number].append((self.now, list(self.tables[number].rows)))
+        self.now += dt.timedelta(seconds=1)
+
+    def rows_at(self, number, instant):
+        rows = next(rows for at, rows in reversed(self.writes[number]) if at <= instant)
+        return {
+            (number, identity): row for identity, row in warehouse.identified(rows, self.has_row_id).items()
+        }
+
+    def sync(self, *, cut=False, keeps_state=True, racing=False):
+        described = {
+            number: Description(f"{len(writes):x}", writes[-1][0], self.now)
+            for number, writes in self.writes.items()
+        }
+        made_for = str(any(table.has_extra for table in self.tables.values()))
+        if racing:
+            self.write()
+        messages = list(self._messages(described, made_for))
+        for kind, *contents in messages[: self.rng.randrange(len(messages)) if cut else None]:
+            if kind == "note":
+                self.journal.setdefault(contents[0], contents[1].to_text())
+            elif kind == "row" and contents[1] is None:
+                self.destination.pop(contents[0], None)
+            elif kind == "row":
+                self.destination[contents[0]] = tuple(contents[1:])
+            elif kind == "activate":
+                self.destination = {
+                    key: kept for key, kept in self.destination.items() if kept[1] >= contents[0]
+                }
+            elif keeps_state:
+                self.state = through_json(contents[0].to_state())
+        self.now += dt.timedelta(seconds=1)
+        return [kind for kind, *_ in messages]
+
+    def _messages(self, described, made_for):
+        def seen(numbers):
+            return {n: Seen(self.now, len(self.rows_at(n, self.now)), described[n].mark) for n in numbers}
+
+        if saved := Copy.from_state(self.state):
+            lost = saved.lost_attempts(
+                lambda job: Attempt.from_text(self.journal[job]) if job in self.journal else None
+            )
+            update = Update(saved, lost, described)
+            picks = {number: update.difference(number) for number in update.due}
+            has_history = all(
+                self.now - each.at <= HISTORY for pick in picks.values() for each in pick.earlier
+            )
+            if has_history and not update.why_afresh(made_for):
+                rows = []
+                for number, pick in picks.items():
+                    earlier = [self.rows_at(number, each.at) for each in pick.earlier]
+                    assert all(
+                        each.rows in (None, len(then))
+                        for each, then in zip(pick.earlier, earlier, strict=True)
+                    )
+                    rows += warehouse.difference(self.rows_at(number, self.now), earlier, pick.every_row)
+                if rows:
+                    yield "note", saved.attempt_id(len(lost) + 1), Attempt(seen(picks))
+                yield from (("row", *row, saved.version) for row in rows)
+                yield "state", update.after(seen(picks), has_sent=bool(rows))
+                return
+            if len(lost) <= MOST_LOST_ATTEMPTS:
+                yield "note", saved.attempt_id(len(lost) + 1), Attempt()
+        version = int(self.now.timestamp())
+        yield from (("row", *row, version) for n in self.tables for row in self.rows_at(n, self.now).items())
+        yield "activate", version
+        yield "state", Copy(version, made_for, seen(self.tables))
+
+
+@pytest.mark.parametrize("has_row_id", [False, True], ids=["keyed", "keyless"])
+def test_log_based_equals_the_source_after_any_clean_run(has_row_id):
+    mended_by_comparison = 0
+    for seed in range(600):
+        world = LogBasedWorld(rng := random.Random(seed), has_row_id)
+        for _ in range(10):
+            world.write()
+            world.now += dt.timedelta(seconds=rng.choice([*_PAUSES[:-1] * 4, _PAUSES[-1]]))
+            world.sync(cut=rng.random() < 0.3, keeps_state=rng.random() < 0.7, racing=rng.random() < 0.3)
+
+        mended_by_comparison += "activate" not in world.sync()
+
+        source = {
+            key: row for number in world.tables for key, row in world.rows_at(number, world.now).items()
+        }
+        assert {key: row for key, (row, _) in world.destination.items()} == source, seed
+        assert world.sync() == ["state"], seed
+    assert mended_by_comparison > 400
+
+
+@pytest.mark.parametrize("key_type", [KeyType.TIMESTAMP, KeyType.DATE, KeyType.INT64])
+def test_digests_fit_in_two_kilobytes_however_full(key_type):
+    rng = random.Random(0)
+    for furthest in (0, 1, 255, 256, 10**6, key_type.steps_in(36_500 * 86_400)):
+        reaches = reaches_to(key_type, furthest)
+        assert (reaches[-1], sorted(set(reaches))) == (furthest, list(reaches))
+        assert len(reaches) <= CELLS
+        counts, sums = (tuple(rng.randrange(top) for _ in reaches) for top in (10**6, 2**24))
+        digests = Digests(1, reaches, counts, sums, "abcdef")
+        assert Digests.from_text(digests.to_text(), 1, key_type) == digests
+        assert len(digests.to_text()) < 2200
+
+
+def test_ten_years_of_shards_take_a_short_ledger():
+    ledger = {day: Seen(START, 10**9, "0123456789ab") for day in range(730_000, 733_650)}
+
+    text = write_ledger(ledger)
+
+    assert len(text) < 1100
+    assert {day: seen.at for day, seen in read_ledger(text).items()} == dict.fromkeys(ledger, START)

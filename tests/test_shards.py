@@ -23,7 +23,6 @@ def bare(dataset, value):
 def test_only_names_ending_in_a_date_are_shards(events, dataset):
     others = [
         "events_fresh_20240101",
-        "events_intraday_20240101",
         "events_20241301",
         "events_202401011",
         "users_20240101",
@@ -128,9 +127,39 @@ def test_rewritten_and_late_days_are_read_again_and_unchanged_ones_are_not(event
     shards(dataset, 11, 14)
     third = events.run(state=quiet.state)
 
-    assert (first.column(), quiet.column(), quiet.state) == ([1, 10, 12, 13], [], first.state)
+    assert (first.column(), quiet.column()) == ([1, 10, 12, 13], [])
     assert (third.column(), third.bookmark) == ([-10, 11, 14], "20240114")
     assert events.run(state=third.state).column() == []
+
+
+def test_a_rewritten_day_sends_only_its_new_rows_and_an_unchanged_one_runs_no_job(events, dataset, servers):
+    def rewrite(rows):
+        select = f"SELECT MOD(n, 50) AS id FROM UNNEST(GENERATE_ARRAY(1, {rows})) AS n"
+        dataset.execute(f"CREATE OR REPLACE TABLE $.events_20240102 AS {select}")
+
+    events.config["skip_unchanged_tables"] = True
+    shards(dataset, 1)
+    rewrite(100)
+    first = events.run()
+    rewrite(105)
+    servers.api.reset()
+    second = events.run(state=first.state)
+
+    assert sorted(second.column()) == [1, 2, 3, 4, 5]
+    assert not any("events_20240101" in query for query in servers.queries)
+
+
+def test_intraday_tables_are_one_stream_that_outlives_them(events, dataset):
+    shards(dataset, 1)
+    shards(dataset, 2, base="events_intraday")
+    catalog, stream = events.discover(), dataset.stream("events_intraday")
+    first = events.run(catalog=catalog)
+    dataset.execute("DROP TABLE $.events_intraday_20240102")
+
+    second = events.run(catalog=catalog, state=first.state)
+
+    assert (first.column(stream=stream), second.column(stream=stream)) == ([2], [])
+    assert second.of_type("ACTIVATE_VERSION", stream)
 
 
 def test_a_bare_bookmark_begins_with_its_own_shard(events, dataset):

@@ -138,9 +138,9 @@ class Google:
 
     def _columns_of_view(self, view: bigquery.TableReference, location: str | None) -> list[dict[str, Any]]:
         """A view's stored schema is that of the day it was made. A dry run, which is free, gives today's."""
-        from tap_bigquery.bigquery import sql
+        from tap_bigquery.bigquery.statement import table_path
 
-        select = f"SELECT * FROM {sql.table_path(view)} LIMIT 0"  # noqa: S608  # the names are quoted
+        select = f"SELECT * FROM {table_path(view)} LIMIT 0"  # noqa: S608  # the names are quoted
         try:
             job = self.dry_run(select, bigquery.QueryJobConfig(), location)
         except (failures.DeniedError, failures.MissingError, failures.RefusedError) as error:

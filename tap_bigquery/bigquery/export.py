@@ -13,11 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tap_bigquery import arrays, signals
-from tap_bigquery.bigquery import parquet, retries, sql
+from tap_bigquery.bigquery import parquet, retries
 from tap_bigquery.bigquery.completeness import Batches, counted, require
 from tap_bigquery.bigquery.conform import conform
 from tap_bigquery.bigquery.reader import Reader, Result, statistics
 from tap_bigquery.bigquery.relation import Relation
+from tap_bigquery.bigquery.statement import Statement, string_literal
 from tap_bigquery.bigquery.types import bigquery_type
 from tap_bigquery.concurrency import read_ahead, thread_pool
 from tap_bigquery.errors import TapError, trying_to
@@ -63,8 +64,8 @@ def can_be_final(fields: Iterable[pa.Field], *, nested: bool = False) -> bool:
     return True
 
 
-def export_statement(select: sql.Statement, pattern: str, compression: str = "SNAPPY") -> sql.Statement:
-    uri = sql.string_literal(f"gs://{pattern}")
+def export_statement(select: Statement, pattern: str, compression: str = "SNAPPY") -> Statement:
+    uri = string_literal(f"gs://{pattern}")
     return select.prefixed(
         f"EXPORT DATA OPTIONS (uri = {uri}, format = 'PARQUET', compression = '{compression}') AS"
     )
@@ -85,7 +86,7 @@ class Export:
         self._kept: set[str] = set()
 
     @contextlib.contextmanager
-    def downloaded(self, select: sql.Statement, relation: Relation, fields: pa.Schema) -> Iterator[Result]:
+    def downloaded(self, select: Statement, relation: Relation, fields: pa.Schema) -> Iterator[Result]:
         with (
             self._cleaned_up(),
             tempfile.TemporaryDirectory(prefix="tap-bigquery-", ignore_cleanup_errors=True) as staging,
@@ -96,7 +97,7 @@ class Export:
                 yield Result(exported.rows, checked)
 
     @contextlib.contextmanager
-    def left_in_place(self, select: sql.Statement, relation: Relation, compression: str) -> Iterator[Result]:
+    def left_in_place(self, select: Statement, relation: Relation, compression: str) -> Iterator[Result]:
         with self._cleaned_up():
             exported = self._run(select, relation, compression)
 
@@ -109,7 +110,7 @@ class Export:
 
             yield Result(exported.rows, files())
 
-    def _run(self, select: sql.Statement, relation: Relation, compression: str) -> _Exported:
+    def _run(self, select: Statement, relation: Relation, compression: str) -> _Exported:
         # Named by job, so that the files of a try that failed half-way are not taken for this one's.
         job = self._reader.run(
             lambda job_id: export_statement(select, f"{self._folder}/{job_id}-*.parquet", compression),

@@ -1,18 +1,21 @@
-"""Queries that read only key columns, to decide what to read and how."""
+"""Queries that give one row about a relation's keys, to decide what to read and how."""
+
+# ruff: noqa: S608  # names are quoted, and values are parameters or typed literals
 
 import datetime as dt
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import sqlalchemy as sa
-
-from tap_bigquery.bigquery import sql
-from tap_bigquery.bigquery.relation import KeyColumn, Relation
-from tap_bigquery.bigquery.sql import Expression, Statement
+from tap_bigquery.bigquery import comparison, sql
+from tap_bigquery.bigquery.relation import KeyColumn
+from tap_bigquery.bigquery.request import Clock, Request
+from tap_bigquery.bigquery.sql import Selector, qualified
+from tap_bigquery.bigquery.statement import Statement, parameter
+from tap_bigquery.replication.digests import HASH_BITS
 from tap_bigquery.replication.keys import FURTHEST_AHEAD, FURTHEST_BEHIND, Key, KeyType
-from tap_bigquery.replication.rules import Answer, Question, Window
+from tap_bigquery.replication.probe import ABOVE_THE_CELLS, Answer, Group, Question
+from tap_bigquery.replication.rules import Window
 
 _HOUR = dt.timedelta(hours=1)
 _AHEAD = f"TIMESTAMP_ADD(CURRENT_TIMESTAMP(), INTERVAL {FURTHEST_AHEAD // _HOUR} HOUR)"
@@ -24,78 +27,117 @@ _CEILING = {
 }
 _LATEST = _CEILING | {KeyType.DATE: f"DATE({_AHEAD}, 'UTC')"}
 _QUANTILES = 1000
+_GROUPED_BY = ("saved_cell", "cell", "is_new", "is_plain", "is_future")
 
 
-def probe(relation: Relation, key: KeyColumn, question: Question) -> Statement:
-    keys = sql.select_from(relation, sql.column(key.name).label("_tap_key"))
-    if question.floor is not None:
-        above = sql.column(key.name) > sql.parameter("floor", key.type, question.floor)
-        keys = keys.where(sa.or_(above, sql.column(key.name).is_(None)))
-    source = keys.cte("_tap_keys")
-    value: Expression = sa.literal_column("_tap_key")
-    anchor: Expression = sa.literal_column("_tap_watermark")
-    bookmark = (
-        sa.null() if question.bookmark is None else sql.parameter("bookmark", key.type, question.bookmark)
+def scanned_by_probe(request: Request, question: Question) -> Request:
+    names = (*request.key_names[:1], *question.hashed, *(question.saved_hashed or ()))
+    names += request.primary_keys if question.asks_repeats else ()
+    return replace(request.narrowed(*names), window=question.window)
+
+
+def probe(request: Request, key: KeyColumn, question: Question, select: Selector) -> Statement:
+    scanned = scanned_by_probe(request, question)
+    rows = comparison.rows_in(scanned, question.window, select)
+    parts = [rows]
+
+    def value(name: str, given: Key) -> str:
+        parts.append(Statement.of(parameter(name, key.type, given)))
+        return parts[-1].last
+
+    def hashed(names: Sequence[str] | None) -> str:
+        digest = comparison.digest(scanned.fields.field(name) for name in names or ())
+        return f"CAST(CONCAT('0x', SUBSTR(TO_HEX({digest}), 1, {HASH_BITS // 4})) AS INT64)" if names else "0"
+
+    def above(name: str, bound: Key | None) -> str:
+        return "_tap_key IS NOT NULL" if bound is None else f"IFNULL(_tap_key > {value(name, bound)}, FALSE)"
+
+    is_new = above("bookmark", question.bookmark)
+    allowed = f"{is_new} AND _tap_key <= {_CEILING[key.type]}" if key.type.is_temporal else is_new
+    watermark = f"MAX(IF({allowed}, _tap_key, NULL))"
+    if question.bookmark is not None:
+        watermark = f"IFNULL({watermark}, @bookmark)"
+    saved = question.saved
+    grouped_by = (
+        _cell(key.type, value("anchor", saved.anchor), saved.reaches) if saved else "CAST(NULL AS INT64)",
+        _cell(key.type, "_tap_watermark", question.reaches),
+        is_new,
+        above("plain_start", question.plain_start),
+        f"IFNULL(_tap_key > {_LATEST[key.type]}, FALSE)" if key.type.is_temporal else "FALSE",
     )
-    is_new = value.is_not(None) if question.bookmark is None else value > bookmark
-    allowed = (
-        sa.and_(is_new, value <= sa.literal_column(_CEILING[key.type])) if key.type.is_temporal else is_new
-    )
-    mark = sa.select(sa.func.max(sa.func.IF(allowed, value, bookmark)).label("_tap_watermark")).select_from(
-        source
-    )
-    is_future = value > sa.literal_column(_LATEST[key.type]) if key.type.is_temporal else sa.false()
-    is_old = sa.false() if question.bookmark is None else value < bookmark
     columns = [
-        sa.literal_column("CURRENT_TIMESTAMP()"),
-        sa.func.max(value),
-        sa.func.max(anchor),
-        sa.func.max(sa.func.IF(is_old, value, sa.null())),
-        *map(sa.func.COUNTIF, (value.is_(None), is_new, is_future)),
-        *_running_counts(key.type, value, anchor, question.reaches),
+        f"{qualified(key.field.name)} AS _tap_key",
+        f"{hashed(question.saved_hashed)} AS _tap_saved_hash",
+        f"{hashed(question.hashed)} AS _tap_hash",
     ]
-    if saved := question.saved:
-        columns += _running_counts(
-            key.type, value, sql.parameter("anchor", key.type, saved.anchor), saved.reaches
+    repeats = "TRUE"
+    if question.asks_repeats:
+        columns.append(f"{_identity(scanned)} AS _tap_identity")
+        repeats = "(SELECT COUNT(*) > COUNT(DISTINCT _tap_identity) FROM _tap_keys)"
+    ctes = (
+        f"_tap_keys AS (SELECT {', '.join(columns)} FROM {rows.last})",
+        f"_tap_mark AS (SELECT {watermark} AS _tap_watermark FROM _tap_keys)",
+        (
+            f"_tap_groups AS (SELECT {', '.join(map('{} AS {}'.format, grouped_by, _GROUPED_BY))},\n"
+            "  COUNT(*) AS row_count, SUM(_tap_saved_hash) AS saved_hashes, SUM(_tap_hash) AS hashes,"
+            " MAX(_tap_key) AS greatest_key\n  FROM _tap_keys CROSS JOIN _tap_mark GROUP BY 1, 2, 3, 4, 5)"
+        ),
+    )
+    members = (*_GROUPED_BY, "row_count", "saved_hashes", "hashes", "greatest_key")
+    groups = f"ARRAY(SELECT AS STRUCT {', '.join(members)} FROM _tap_groups)"
+    text = (
+        f"SELECT {_now(request)} AS probed_at, _tap_watermark, {groups} AS key_groups, {repeats} AS keys_repeat"
+        " FROM _tap_mark"
+    )
+    return Statement.combining(text, *parts, Statement("", ctes=ctes))
+
+
+def read_answer(row: Sequence[Any]) -> Answer:
+    now, watermark, groups, keys_repeat = row
+    return Answer(now, watermark, tuple(Group(*group.values()) for group in groups), keys_repeat)
+
+
+def _cell(key_type: KeyType, anchor: str, reaches: Sequence[int]) -> str:
+    """Distances are used because a cell's edge could overflow the type."""
+    if not (key_type.has_steps and reaches):
+        inside = f"IF(_tap_key = {anchor}, 0, {len(reaches)})"
+    elif key_type.is_temporal:
+        distance = (
+            f"{key_type}_DIFF({anchor}, _tap_key, {'DAY' if key_type is KeyType.DATE else 'MICROSECOND'})"
         )
-    labelled = (column.label(f"c{index}") for index, column in enumerate(columns))
-    return Statement.of(sa.select(*labelled).select_from(source, mark.cte("_tap_mark")))
-
-
-def read_answer(row: Sequence[Any], question: Question) -> Answer:
-    now, greatest, watermark, below_bookmark, *numbers = row
-    null_rows, new_rows, future_rows, *running = (number or 0 for number in numbers)
-    bands = len(question.reaches)
-    counts, saved_counts = (
-        tuple(high - low for low, high in itertools.pairwise([0, *part]))
-        for part in (running[:bands], running[bands:])
-    )
-    return Answer(
-        now, greatest, watermark, below_bookmark, null_rows, new_rows, future_rows, saved_counts, counts
-    )
-
-
-def _running_counts(
-    key_type: KeyType, value: Expression, anchor: Expression, reaches: Sequence[int | None]
-) -> list[Expression]:
-    """The rows within each reach. Distances are used because a band's edge could overflow the type."""
-    distance: Expression
-    if key_type.is_temporal:
-        unit: Expression = sa.literal_column("DAY" if key_type is KeyType.DATE else "MICROSECOND")
-        distance = getattr(sa.func, f"{key_type}_DIFF")(anchor, value, unit)
+        inside = f"RANGE_BUCKET({distance} - 1, {list(reaches)})"
     else:
-        distance = sa.cast(anchor, sa.Numeric) - sa.cast(value, sa.Numeric)
+        distance = f"CAST({anchor} AS NUMERIC) - CAST(_tap_key AS NUMERIC)"
+        capped = f"LEAST(GREATEST({distance}, 0) - 1, {reaches[-1]:d})"
+        inside = f"RANGE_BUCKET(CAST({capped} AS INT64), {list(reaches)})"
+    return (
+        f"CASE WHEN _tap_key <= {anchor} THEN {inside} WHEN _tap_key IS NOT NULL THEN {ABOVE_THE_CELLS} END"
+    )
 
-    def within(reach: int | None) -> Expression:
-        if reach is None:
-            return value <= anchor
-        return (
-            sa.and_(value <= anchor, distance <= sa.literal_column(f"{reach:d}"))
-            if reach
-            else value == anchor
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    """A table at one instant."""
+
+    now: dt.datetime
+    rows: int
+    bad_key: str | None
+    """A primary key that is NULL or repeats, as JSON."""
+
+
+def census(request: Request, select: Selector) -> Statement:
+    """Without primary keys it scans no column, and is free."""
+    scanned = request.narrowed(*request.primary_keys)
+    rows = comparison.rows_in(scanned, request.window, select)
+    counted, source = "COUNT(*) AS row_count, CAST(NULL AS STRING)", rows.last
+    if request.primary_keys:
+        has_null = " OR ".join(f"{qualified(name)} IS NULL" for name in request.primary_keys)
+        counted = "IFNULL(SUM(copies), 0) AS row_count, MIN(IF(copies > 1 OR has_null, identity, NULL))"
+        source = (
+            f"(SELECT {_identity(scanned)} AS identity, COUNT(*) AS copies, LOGICAL_OR({has_null}) AS has_null"
+            f" FROM {source} GROUP BY 1)"
         )
-
-    return [sa.func.COUNTIF(within(reach)) for reach in reaches]
+    return replace(rows, last=f"SELECT {_now(request)} AS counted_at, {counted} AS bad_key FROM {source}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,20 +147,37 @@ class Survey:
     quantiles: list[Key]
     needs_order: bool
     """Whether a primary key may have versions with different keys, of which the newest must come last."""
+    now: dt.datetime
+    rows: int
 
 
-def survey(relation: Relation, key: KeyColumn, window: Window, primary_keys: Sequence[str] = ()) -> Statement:
-    value = sql.column(key.name)
-    repeats: Expression = sa.false()
-    if primary_keys:
-        members = ", ".join(f"{sql.qualified(name)} AS k{index}" for index, name in enumerate(primary_keys))
-        identity: Expression = sa.literal_column(f"TO_JSON_STRING(STRUCT({members}))")
-        several_keys = sa.or_(sa.func.min(value) < sa.func.max(value), sa.func.count(value) < sa.func.count())
-        repeats = sa.and_(sa.func.count() > sa.func.count(sa.distinct(identity)), several_keys)
-    quantiles = sa.func.APPROX_QUANTILES(value, sa.literal_column(str(_QUANTILES)))
-    select = sql.select_from(relation, quantiles.label("quantiles"), repeats.label("repeats"))
-    return Statement.of(sql.within(select, key, window))
+def survey(request: Request, select: Selector) -> Statement:
+    scanned = request.narrowed(*request.key_names)
+    rows = comparison.rows_in(scanned, request.window, select)
+    column, repeats = qualified(request.key_names[0]), "FALSE"
+    if request.primary_keys:
+        several_keys = f"MIN({column}) < MAX({column}) OR COUNT({column}) < COUNT(*)"
+        repeats = f"COUNT(*) > COUNT(DISTINCT {_identity(scanned)}) AND ({several_keys})"
+    quantiles = f"APPROX_QUANTILES({column}, {_QUANTILES})"
+    facts = f"{_now(request)} AS surveyed_at, COUNT(*) AS row_count"
+    return replace(
+        rows, last=f"SELECT {quantiles} AS quantiles, {repeats} AS repeats, {facts} FROM {rows.last}"
+    )
+
+
+def counts(request: Request, key: KeyColumn, windows: Sequence[Window], select: Selector) -> Statement:
+    rows = comparison.rows_in(request.narrowed(key.field.name), request.window, select)
+    each = (f"COUNTIF({sql.within(qualified(key.field.name), key.type, window)})" for window in windows)
+    return replace(rows, last=f"SELECT {', '.join(map('IFNULL({}, 0)'.format, each))} FROM {rows.last}")
 
 
 def read_survey(row: Sequence[Any]) -> Survey:
-    return Survey(list(row[0] or []), bool(row[1]))
+    return Survey(list(row[0] or []), bool(row[1]), row[2], row[3])
+
+
+def _identity(request: Request) -> str:
+    return comparison.identity(request.fields.field(name) for name in request.primary_keys)
+
+
+def _now(request: Request) -> str:
+    return sql.instant(request.as_of or Clock()).last

@@ -4,16 +4,14 @@ import contextlib
 import datetime as dt
 import functools
 import logging
-import uuid
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 from google.cloud import bigquery
 
-from tap_bigquery import signals
-from tap_bigquery.bigquery import failures, rest, retries, types
+from tap_bigquery.bigquery import failures, rest, types
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.completeness import Batches, counted, require
 from tap_bigquery.bigquery.jobs import JobRunner
@@ -32,11 +30,9 @@ from tap_bigquery.units import spell_bytes
 if TYPE_CHECKING:
     from google.cloud.bigquery_storage_v1.types import ReadSession
 
-    from tap_bigquery.bigquery.sql import Statement
+    from tap_bigquery.bigquery.statement import Statement
 
 logger = logging.getLogger(__name__)
-
-__all__ = ["Batches", "Reader", "Result", "counted", "estimated_bytes", "first_that_works", "statistics"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +131,7 @@ class Reader:
 
         def batches() -> Batches:
             try:
-                yield from counted(first_that_works([by_storage, by_rest]), total)
+                yield from counted(_first_that_works([by_storage, by_rest]), total)
             except failures.MissingError as error:
                 raise failures.ExpiredError("The query's result expired before it was read.") from error
 
@@ -157,7 +153,7 @@ class Reader:
     ) -> "ReadSession":
         """A Storage Read session on the table itself."""
         restriction = ""
-        if key or relation.requires_partition_filter:
+        if key or relation.conditions or relation.requires_partition_filter:
             from tap_bigquery.bigquery import sql
 
             restriction = sql.row_restriction(relation, key, window)
@@ -169,7 +165,8 @@ class Reader:
             # Some servers ignore a dotted path. Whole columns work everywhere, and are pruned here.
             session = open_session(fields.names)
         # From here on, its count is the least that it should deliver, where anything is known of that.
-        is_whole = (key is None or window == EVERY_ROW) and not _was_written_after(relation, snapshot)
+        is_filtered = relation.conditions or (key is not None and window != EVERY_ROW)
+        is_whole = not (is_filtered or relation.partitions_expire or _was_written_after(relation, snapshot))
         counts = filter(None, (session.estimated_row_count, relation.rows))
         session.estimated_row_count = min(counts, default=0) if is_whole else 0
         return session
@@ -225,33 +222,8 @@ class Reader:
         pages = rest.pages(self.google, f"{relation.reference.path}/data", selected, limit)
         return counted(rest.read_pages(pages, schema_of, fields), reported)
 
-    @contextlib.contextmanager
-    def staged(
-        self, select: "Statement", relation: Relation, cluster_by: KeyColumn | None
-    ) -> Iterator[Relation]:
-        """The SELECT's rows as a table in `staging_dataset`, which has no limit on size."""
-        from tap_bigquery.bigquery import sql
 
-        project, _, dataset = (self.google.settings.staging_dataset or "").rpartition(".")
-        place = bigquery.DatasetReference(project or self.google.settings.job_project, dataset)
-        table = place.table(f"tap_bigquery_{uuid.uuid4().hex}")
-        clustering = f" CLUSTER BY {sql.quote(cluster_by.field.name)}" if cluster_by else ""
-        expiry = "OPTIONS (expiration_timestamp = TIMESTAMP_ADD(CURRENT_TIMESTAMP(), INTERVAL 7 DAY))"
-        head = f"CREATE OR REPLACE TABLE {sql.table_path(table)}{clustering} {expiry} AS"
-        try:
-            self.run(select.prefixed(head), relation)
-            yield self.google.describe(table)
-        finally:
-            with signals.deferred(), retries.briefly():
-                try:
-                    self.google.client.delete_table(table, retry=self.google.retry, not_found_ok=True)
-                except Exception as error:  # noqa: BLE001
-                    logger.warning(
-                        "Could not delete %s, which expires in 7 days: %s", table, failures.summary(error)
-                    )
-
-
-def first_that_works(routes: list[Callable[[], Generator[Any]]]) -> Generator[Any]:
+def _first_that_works(routes: list[Callable[[], Generator[Any]]]) -> Generator[Any]:
     """Try each route in turn until one gives rows. After the first row there is no going back."""
     for route in routes:
         try:

@@ -3,7 +3,7 @@
 import datetime as dt
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pyarrow as pa
 from google.cloud import bigquery
@@ -11,6 +11,9 @@ from google.cloud import bigquery
 from tap_bigquery.bigquery import types
 from tap_bigquery.errors import TapError
 from tap_bigquery.replication.keys import Key, KeyType
+
+if TYPE_CHECKING:
+    from tap_bigquery.bigquery.statement import Statement
 
 PARTITION_TIME = "_PARTITIONTIME"
 
@@ -54,18 +57,30 @@ class Partitioning:
 class Relation:
     fields: pa.Schema
     table: bigquery.TableReference | None = None
-    sql: str | None = None
-    """A custom query, where there is no table."""
+    query: "Statement | None" = None
+    """Where there is no table."""
+    conditions: tuple[str, ...] = ()
+    """The user's SQL, all of which a row must meet."""
+    is_overridden: bool = False
+    """Whether a subclass of the stream shapes its SELECT."""
+    has_unstable_filter: bool = False
+    """Whether the filter may choose other rows of the same table next time."""
+    is_copy: bool = False
+    """Whether the tap made it from a stream's rows, so that the stream's own SQL has been applied."""
     kind: str = "QUERY"
     location: str | None = None
     description: str | None = None
     primary_keys: tuple[str, ...] = ()
     rows: int = 0
     size: int = 0
+    created: dt.datetime | None = None
     modified: str = ""
     described_at: dt.datetime | None = None
     """By Google's clock, and never later than the request for the description."""
     is_streaming: bool = False
+    may_be_stale: bool = False
+    """Whether it has upserts that only a query applies."""
+    partitions_expire: bool = False
     partitioning: Partitioning | None = None
     requires_partition_filter: bool = False
     clustering: tuple[str, ...] = ()
@@ -79,6 +94,9 @@ class Relation:
         elif by_range := resource.get("rangePartitioning"):
             span = by_range["range"]
             partitioning = Partitioning(by_range["field"], None, int(span["start"]), int(span["interval"]))
+        hive = (resource.get("externalDataConfiguration") or {}).get("hivePartitioningOptions") or {}
+        if hive.get("requirePartitionFilter") and hive.get("fields"):
+            partitioning = Partitioning(hive["fields"][0], "DAY")
         primary_key = (resource.get("tableConstraints") or {}).get("primaryKey") or {}
         return cls(
             fields=types.arrow_schema((resource.get("schema") or {}).get("fields") or []),
@@ -90,10 +108,13 @@ class Relation:
             rows=table.num_rows or 0,
             size=table.num_bytes or 0,
             modified=str(resource.get("lastModifiedTime", "")),
+            created=table.created,
             is_streaming="streamingBuffer" in resource,
+            may_be_stale=bool(resource.get("maxStaleness")),
+            partitions_expire=bool((by_time or {}).get("expirationMs")),
             partitioning=partitioning,
             requires_partition_filter=bool(
-                table.require_partition_filter or (by_time or {}).get("requirePartitionFilter")
+                table.require_partition_filter or (by_time or hive).get("requirePartitionFilter")
             ),
             clustering=tuple(table.clustering_fields or ()),
         )
@@ -107,13 +128,30 @@ class Relation:
     @property
     def is_stored(self) -> bool:
         """Whether its rows stand still between two jobs. A view may compute them as it is read."""
-        return self.kind in ("TABLE", "SNAPSHOT")
+        return self.kind in ("TABLE", "SNAPSHOT") and not self.has_unstable_filter
+
+    @property
+    def shows_changes(self) -> bool:
+        """Whether its metadata changes whenever its rows do."""
+        return self.is_stored and not (self.is_streaming or self.may_be_stale or self.partitions_expire)
+
+    @property
+    def modified_at(self) -> dt.datetime | None:
+        return (
+            dt.datetime.fromtimestamp(int(self.modified) / 1000, dt.UTC) if self.modified.isdigit() else None
+        )
 
     @property
     def why_not_direct(self) -> str | None:
         """Why it takes a query to read, if it does."""
+        if self.is_overridden:
+            return "a subclass shapes its query"
+        if self.has_unstable_filter:
+            return "its filter has a subquery or reads the clock"
         if not self.is_stored:
             return {"QUERY": "a custom query", "EXTERNAL": "an external table"}.get(self.kind, "a view")
+        if self.may_be_stale:
+            return "it has max_staleness"
         return "it has a streaming buffer" if self.is_streaming else None
 
     @property
@@ -149,7 +187,7 @@ class Relation:
 
     def aligned(self, key: KeyColumn, cuts: Iterable[Key]) -> list[Key]:
         """Move each cut down to the end of a partition, so that no partition is billed twice."""
-        if not (self.partitioning and self.is_partitioned_by(key)):
+        if not (self.partitioning and self.is_partitioned_by(key)) or self.kind == "EXTERNAL":
             return list(cuts)
         ends = (key.type.minus(self.partitioning.first_key(cut), 1) for cut in cuts)
         return [end for end in ends if end is not None]

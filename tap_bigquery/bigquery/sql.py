@@ -1,139 +1,155 @@
-"""SQLAlchemy statements, compiled for the BigQuery client. Names are quoted and values are parameters."""
+"""The plain SELECT of a request, in the pieces that a stream's `build_query` puts together."""
 
-import json
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
-from google.cloud import bigquery
-from sqlalchemy_bigquery.base import BigQueryCompiler, BigQueryDialect
+import sqlalchemy_bigquery
 
 from tap_bigquery import arrays
 from tap_bigquery.bigquery.relation import PARTITION_TIME, KeyColumn, Relation
+from tap_bigquery.bigquery.request import Clock, Instant, Request
+from tap_bigquery.bigquery.statement import Statement, literal, parameter, quote, table_path
 from tap_bigquery.bigquery.types import bigquery_type
-from tap_bigquery.replication.keys import Key, KeyType
+from tap_bigquery.replication.keys import KeyType
 from tap_bigquery.replication.rules import Window
 
-Expression = sa.ColumnElement[Any]
+Selector = Callable[[Request], Statement]
+"""Writes the SELECT of a request that has no pick. A stream's goes through its `build_query`."""
 
 # A bare column named like its table would mean the whole row, so every column is qualified by this.
-_ROW = "_tap_row"
+ROW = "_tap_row"
+BY_POSITION = "BY_POSITION"
+"""Among rewrites: rebuild every struct, under fixed names."""
 
 
-class _Compiler(BigQueryCompiler):  # type: ignore[misc]
-    def visit_bindparam(self, bindparam: sa.BindParameter[Any], **_options: Any) -> str:
-        """The dialect writes placeholders for its DB-API, which guesses types from Python values."""
-        self.binds[bindparam.key] = bindparam
-        return f"@{bindparam.key}"
+def plain(request: Request) -> Statement:
+    return Statement.of(filtered(select_fields(table_of(request), request), request))
 
 
-class _Dialect(BigQueryDialect):  # type: ignore[misc]
-    statement_compiler = _Compiler
+def select_over(rows: Statement, fields: pa.Schema, request: Request) -> Statement:
+    """The request's fields, window, order and rewrites, on top of a query that gives `fields`."""
+    return plain(request.over(Relation(fields=fields, query=rows)))
 
 
-_DIALECT = _Dialect(paramstyle="named")
+def table_of(request: Request) -> sa.Table:
+    relation = request.relation
+    source = relation.query or Statement(table_path(relation.reference))
+    text = f"(\n{source.last}\n) AS {ROW}" if relation.query else f"{source.last} AS {ROW}"
+    if request.as_of:
+        moment = instant(request.as_of)
+        source = Statement.combining(f"{text} FOR SYSTEM_TIME AS OF {moment.last}", source, moment)
+    else:
+        source = Statement.combining(text, source)
+    return sa.Table(ROW, sa.MetaData(), *_columns(relation.fields), info={"source": source})
 
 
-@dataclass(frozen=True, slots=True)
-class Statement:
-    text: str
-    parameters: tuple[bigquery.ScalarQueryParameter, ...] = ()
-
-    @classmethod
-    def of(cls, select: sa.Select[Any]) -> Self:
-        compiled = select.compile(dialect=_DIALECT)
-        return cls(str(compiled), tuple(bind.value for bind in compiled.binds.values() if bind.value))
-
-    def prefixed(self, head: str) -> Self:
-        return replace(self, text=f"{head}\n{self.text}")
-
-
-def quote(name: str) -> str:
-    return _DIALECT.identifier_preparer.quote_identifier(name)
-
-
-def table_path(table: bigquery.TableReference) -> str:
-    return ".".join(map(quote, (table.project, table.dataset_id, table.table_id)))
-
-
-def string_literal(text: str) -> str:
-    """JSON's escapes are all valid in GoogleSQL."""
-    return json.dumps(text, ensure_ascii=False)
-
-
-def parameter(name: str, key_type: KeyType, value: Key) -> Expression:
-    return sa.bindparam(
-        name, bigquery.ScalarQueryParameter(name, key_type.value, _text(key_type, value)), sa.types.NULLTYPE
+def named_table(relation: Relation, fields: Iterable[pa.Field]) -> sa.Table:
+    """Under its own name, for a subclass to select from or join."""
+    table = relation.reference
+    source = Statement(f"{table_path(table)} AS {quote(table.table_id)}")
+    return sa.Table(
+        table.table_id, sa.MetaData(), *_columns(fields), schema=table.dataset_id, info={"source": source}
     )
+
+
+def _columns(fields: Iterable[pa.Field]) -> list[sa.Column[Any]]:
+    return [sa.Column(field.name, _column_type(field), quote=True) for field in fields]
+
+
+def _column_type(field: pa.Field) -> Any:
+    if (name := bigquery_type(field)) == "STRUCT":
+        made = sqlalchemy_bigquery.STRUCT(
+            *((each.name, _column_type(each)) for each in arrays.subfields(field))
+        )
+    elif name in ("GEOGRAPHY", "INTERVAL", "JSON", "RANGE"):
+        made = sa.String()  # as the tap sends them
+    else:
+        made = getattr(sqlalchemy_bigquery, name, sa.String)()
+    return sa.ARRAY(made) if pa.types.is_list(field.type) else made
+
+
+def instant(as_of: Instant | Clock) -> Statement:
+    if isinstance(as_of, Instant):
+        return Statement.of(parameter(as_of.name, KeyType.TIMESTAMP, as_of.at))
+    now = "CURRENT_TIMESTAMP()"
+    if as_of.seconds_behind:
+        now = f"TIMESTAMP_SUB({now}, INTERVAL {as_of.seconds_behind:d} SECOND)"
+        if as_of.not_before:
+            now = f"GREATEST({now}, {literal(KeyType.TIMESTAMP, as_of.not_before)})"
+    return Statement(now)
+
+
+def select_fields(table: sa.Table, request: Request) -> sa.Select[Any]:
+    """The request's fields and nothing else, at any depth."""
+    columns: list[sa.Label[Any]] = []
+    for field in request.fields:
+        if request.key and request.key.name != request.key.field.name == field.name:
+            expression = qualified(request.key.name)
+        else:
+            whole = request.relation.fields.field(field.name)
+            expression = _project(qualified(field.name), field, whole, request.rewrites, depth=0)
+        columns.append(sa.literal_column(expression).label(field.name))
+    return sa.select(*columns).select_from(table)
+
+
+def filtered(select: sa.Select[Any], request: Request) -> sa.Select[Any]:
+    """The stream's own conditions, the window with its strict `>`, and the order."""
+    select = select.where(*map(sa.literal_column, _conditions(request.relation, f"{ROW}.")))
+    if key := request.key:
+        column: sa.ColumnElement[Any] = sa.literal_column(qualified(key.name))
+        window, (lower_name, upper_name) = request.window, request.bound_names
+        bounds = []
+        if window.lower is not None:
+            bounds.append(column > parameter(lower_name, key.type, window.lower))
+        if window.upper is not None:
+            bounds.append(column <= parameter(upper_name, key.type, window.upper))
+        if bounds:
+            select = select.where(
+                sa.or_(sa.and_(*bounds), column.is_(None)) if window.nulls else sa.and_(*bounds)
+            )
+        elif not window.nulls:
+            select = select.where(column.is_not(None))
+        if request.ordered:
+            select = select.order_by(column.asc().nulls_first())
+    return select if request.limit is None else select.limit(request.limit)
 
 
 def qualified(name: str) -> str:
-    return f"{_ROW}.{_column_name(name)}"
+    return f"{ROW}.{_column_name(name)}"
 
 
-def column(name: str) -> Expression:
-    return sa.literal_column(qualified(name))
-
-
-def select_from(relation: Relation, *columns: Expression) -> sa.Select[Any]:
-    source = table_path(relation.table) if relation.table else f"(\n{relation.sql}\n)"
-    select = sa.select(*columns).select_from(sa.table(sa.quoted_name(f"{source} AS {_ROW}", quote=False)))
-    every_partition = _every_partition(relation, f"{_ROW}.")
-    return select.where(sa.literal_column(every_partition)) if every_partition else select
-
-
-def within(select: sa.Select[Any], key: KeyColumn, window: Window) -> sa.Select[Any]:
-    bounds = []
-    if window.lower is not None:
-        bounds.append(column(key.name) > parameter("bookmark", key.type, window.lower))
-    if window.upper is not None:
-        bounds.append(column(key.name) <= parameter("watermark", key.type, window.upper))
-    if not bounds:
-        return select
-    return select.where(
-        sa.or_(sa.and_(*bounds), column(key.name).is_(None)) if window.nulls else sa.and_(*bounds)
+def within(column: str, key_type: KeyType, window: Window) -> str:
+    """The window's filter with literals, which are made from typed values."""
+    bounds = " AND ".join(
+        f"{column} {operator} {literal(key_type, bound)}"
+        for operator, bound in ((">", window.lower), ("<=", window.upper))
+        if bound is not None
     )
-
-
-def sorted_by(select: sa.Select[Any], key: KeyColumn) -> sa.Select[Any]:
-    return select.order_by(column(key.name).asc().nulls_first())
+    if not bounds:
+        return "TRUE" if window.nulls else f"{column} IS NOT NULL"
+    return f"(({bounds}) OR {column} IS NULL)" if window.nulls else bounds
 
 
 def row_restriction(relation: Relation, key: KeyColumn | None, window: Window) -> str:
-    """The same filter for Storage Read, which takes no parameters: literals are made from typed values."""
-    conditions = [_every_partition(relation, "")]
-    if key:
-        name = _column_name(key.name)
-        bounds = " AND ".join(
-            f"{name} {operator} {_literal(key.type, bound)}"
-            for operator, bound in ((">", window.lower), ("<=", window.upper))
-            if bound is not None
-        )
-        conditions.append(f"(({bounds}) OR {name} IS NULL)" if bounds and window.nulls else bounds)
-    return " AND ".join(filter(None, conditions))
+    """The same filter for Storage Read, which takes no parameters."""
+    conditions = [
+        *_conditions(relation, ""),
+        *([within(_column_name(key.name), key.type, window)] if key else []),
+    ]
+    return " AND ".join(condition for condition in conditions if condition != "TRUE")
 
 
-def select_fields(
-    relation: Relation, fields: Iterable[pa.Field], rewrites: dict[str, str] | None = None
-) -> sa.Select[Any]:
-    """Select `fields` and nothing else, at any depth.
-
-    `rewrites` maps a BigQuery type to the SQL that replaces each value of it, with `{0}` for the value.
-    """
-    columns: list[Expression] = []
-    for field in fields:
-        if (index := relation.fields.get_field_index(field.name)) < 0:
-            source = expression = qualified(PARTITION_TIME)
-        else:
-            source = qualified(field.name)
-            expression = _project(source, field, relation.fields.field(index), rewrites or {}, depth=0)
-        columns.append(sa.literal_column(f"{expression} AS {quote(field.name)}"))
-    return select_from(relation, *columns)
+def as_text(fields: Iterable[pa.Field], rewrites: Mapping[str, str], row: str = ROW) -> str:
+    """One JSON text for these columns, whatever they are called."""
+    values = (_project(f"{row}.{quote(field.name)}", field, field, rewrites, depth=0) for field in fields)
+    return (
+        f"TO_JSON_STRING(STRUCT({', '.join(f'{value} AS c{place}' for place, value in enumerate(values))}))"
+    )
 
 
-def _project(source: str, wanted: pa.Field, whole: pa.Field, rewrites: dict[str, str], depth: int) -> str:
+def _project(source: str, wanted: pa.Field, whole: pa.Field, rewrites: Mapping[str, str], depth: int) -> str:
     repeated = pa.types.is_list(wanted.type)
     item, position = (f"_tap_item{depth}", f"_tap_position{depth}") if repeated else (source, "")
     value = rewrites.get(bigquery_type(wanted), "{0}").format(item)
@@ -145,7 +161,9 @@ def _project(source: str, wanted: pa.Field, whole: pa.Field, rewrites: dict[str,
             )
             for field in arrays.subfields(wanted)
         }
-        if members != {name: f"{item}.{quote(name)}" for name in available}:
+        if BY_POSITION in rewrites:
+            members = {f"f{place}": member for place, member in enumerate(members.values())}
+        if members != {name: f"{item}.{quote(name)}" for name in available} or BY_POSITION in rewrites:
             rebuilt = ", ".join(f"{member} AS {quote(name)}" for name, member in members.items())
             # An array holds no NULL, but a rebuilt NULL struct would be a struct of NULLs.
             value = f"STRUCT({rebuilt})" if repeated else f"IF({item} IS NULL, NULL, STRUCT({rebuilt}))"
@@ -157,26 +175,15 @@ def _project(source: str, wanted: pa.Field, whole: pa.Field, rewrites: dict[str,
     return value
 
 
-def _every_partition(relation: Relation, qualifier: str) -> str:
-    """A filter that keeps every row, yet satisfies `require_partition_filter`."""
-    if not (relation.requires_partition_filter and relation.partitioning):
-        return ""
-    key = relation.key(relation.partitioning.column)
-    name = f"{qualifier}{_column_name(key.name)}"
-    return f"({name} <= {_literal(key.type, key.type.greatest)} OR {name} IS NULL)"
+def _conditions(relation: Relation, qualifier: str) -> list[str]:
+    conditions = [f"(\n{condition}\n)" for condition in relation.conditions]
+    if relation.requires_partition_filter and relation.partitioning:
+        # It keeps every row, yet satisfies `require_partition_filter`.
+        key = relation.key(relation.partitioning.column)
+        name = f"{qualifier}{_column_name(key.name)}"
+        conditions.append(f"({name} <= {literal(key.type, key.type.greatest)} OR {name} IS NULL)")
+    return conditions
 
 
 def _column_name(name: str) -> str:
     return name if name == PARTITION_TIME else quote(name)
-
-
-def _literal(key_type: KeyType, value: Key) -> str:
-    if key_type is KeyType.INT64:
-        return f"{value:d}"
-    text = string_literal(_text(key_type, value))
-    return text if key_type is KeyType.STRING else f"{key_type} {text}"
-
-
-def _text(key_type: KeyType, value: Key) -> str:
-    text = str(key_type.to_json(value))
-    return text.replace("T", " ") if key_type.is_temporal else text

@@ -1,21 +1,17 @@
-"""`tap-bigquery --plan`: what a sync would read and cost. Dry runs and unread sessions are free."""
+"""`tap-bigquery --plan`: prices each stream's plan. Dry runs and unread sessions are free."""
 
 import dataclasses
 import json
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from tap_bigquery.bigquery import failures
-from tap_bigquery.bigquery.export import export_statement
-from tap_bigquery.bigquery.sql import Statement
-from tap_bigquery.bigquery.storage_read import UnavailableError
 from tap_bigquery.concurrency import thread_pool
 from tap_bigquery.errors import RunError, TapError
 from tap_bigquery.output import stdout
-from tap_bigquery.reads.extractor import Request
-from tap_bigquery.reads.oversize import LEAST_BILLED_BYTES, WINDOW_BYTES
+from tap_bigquery.reads.checks import Bill, Checker, missing_permission
+from tap_bigquery.reads.plan import Route, Step
 from tap_bigquery.streams.base import BigQueryStream
 from tap_bigquery.units import spell_bytes
 
@@ -25,17 +21,24 @@ _BUCKET_PERMISSIONS = [f"storage.objects.{verb}" for verb in ("create", "delete"
 
 
 @dataclass
-class StreamPlan:
+class PricedPlan:
     stream: str
     method: str
     key: str | None
     bookmark: Any = None
     route: str = "none"
     why: str = "it cannot be described"
-    estimated_bytes: int = 0
-    estimated_dollars: float = 0.0
+    estimated_bytes: int | None = 0
+    """None where BigQuery does not tell."""
+    estimated_dollars: float | None = 0.0
     upper_bound: str | None = None
     """Why the real figure may be lower."""
+    guarantee: str | None = None
+    primary_keys: list[str] = field(default_factory=list)
+    source_rows: int | None = None
+    fallbacks: list[dict[str, Any]] = field(default_factory=list)
+    """Each with what it would bill besides."""
+    risks: list[str] = field(default_factory=list)
     missing_permissions: dict[str, str] = field(default_factory=dict)
     """Each with the role that grants it."""
     error: str | None = None
@@ -44,11 +47,13 @@ class StreamPlan:
 
 def print_plan(streams: Sequence[BigQueryStream], *, as_json: bool, with_sql: bool) -> None:
     with thread_pool(8) as pool:
-        plans = list(pool.map(lambda stream: _Planner(stream).plan(), streams))
-    total = StreamPlan("total", "", "", "", "", "")
-    total.estimated_bytes = sum(plan.estimated_bytes for plan in plans)
-    total.estimated_dollars = sum(plan.estimated_dollars for plan in plans)
+        plans = list(pool.map(lambda stream: _Pricer(stream).priced(), streams))
+    total = PricedPlan("total", "", "", "", "", "", guarantee="")
+    total.estimated_bytes = sum(plan.estimated_bytes or 0 for plan in plans)
+    total.estimated_dollars = sum(plan.estimated_dollars or 0 for plan in plans)
     total.upper_bound = next((plan.upper_bound for plan in plans if plan.upper_bound), None)
+    if unknown := [plan.stream for plan in plans if plan.estimated_bytes is None]:
+        total.why = f"without {', '.join(unknown)}"
     if as_json:
         summed = {"estimated_bytes": total.estimated_bytes, "estimated_dollars": total.estimated_dollars}
         text = json.dumps(
@@ -63,96 +68,75 @@ def print_plan(streams: Sequence[BigQueryStream], *, as_json: bool, with_sql: bo
         raise TapError(f"{len(failing)} of {len(plans)} streams would fail: {', '.join(failing)}.")
 
 
-class _Planner:
+class _Pricer:
     def __init__(self, stream: BigQueryStream) -> None:
-        self._stream, self._reader = stream, stream.reader
-        self._plan = StreamPlan(stream.name, stream.replication_method, stream.replication_key)
+        self._stream = stream
+        self._plan = PricedPlan(stream.name, stream.replication_method, stream.replication_key)
 
-    def plan(self) -> StreamPlan:
+    def priced(self) -> PricedPlan:
         try:
-            self._fill()
+            if not self._stream.shape.projections:
+                self._plan.why = "no column is selected, or it is mapped to null"
+            else:
+                self._fill(Checker(self._stream.runner.extractor, self._plan.missing_permissions))
         except RunError:
             raise
         except TapError as error:
             self._plan.error = str(error)
-            if isinstance(error, failures.DeniedError) and error.role:
-                named = re.search(r"\b(bigquery|storage)\.[a-z]+\.[a-zA-Z]+", str(error))
-                self._plan.missing_permissions[named[0] if named else "access to the data"] = error.role
+            self._plan.missing_permissions |= missing_permission(error)
         return self._plan
 
-    def _fill(self) -> None:
-        plan = self._plan
-        if not self._stream.shape.projections:
-            plan.why = "no column is selected, or it is mapped to null"
-            return
-        intent, extractor = self._stream.intent(), self._stream.extractor
-        plan.bookmark, plan.why = intent.bookmark, "nothing is due"
-        if extractor.exports:
-            self._check_bucket(extractor.export_prefix.partition("/")[0])
-        for request in intent.requests:
-            why = (
-                "a bucket is set"
-                if extractor.exports
-                else "incremental"
-                if request.key
-                else request.relation.why_not_direct
+    def _fill(self, checker: Checker) -> None:
+        stream, priced = self._stream, self._plan
+        if stream.runner.planner.exports:
+            self._check_bucket(stream.runner.extractor.export_prefix.partition("/")[0])
+        plan = stream.plan()
+        priced.bookmark, priced.why, priced.guarantee = plan.bookmark, plan.why_idle, plan.guarantee
+        priced.primary_keys, priced.source_rows = stream.shape.key_properties, stream.facts()["source_rows"]
+        bill = Bill()
+        for step in (taken for planned in plan.steps for taken in checker.resolve(planned)):
+            bill += checker.bill(step)
+            self._describe(step, checker)
+        priced.estimated_bytes, priced.estimated_dollars = _figures(bill)
+        if priced.route == Route.QUERY and (why := stream.reader.storage.why_unavailable):
+            priced.why += f"; the result comes over REST: {why}"
+        elif priced.route == Route.REST:
+            priced.why = stream.reader.storage.why_unavailable or priced.why
+        if (cap := stream.settings.maximum_bytes_billed) and bill.largest > cap:
+            priced.error = (
+                f"It would bill about {bill.largest} bytes, over the maximum_bytes_billed of {cap}."
             )
-            if why is None and self._add_direct_read(request):
-                continue
-            plan.route, plan.why = extractor.route.value, why or "BigQuery refuses a direct read"
-            if intent.probe:
-                plan.upper_bound = "if nothing is new, only the probe of the key column runs"
-                if request.ordered and request.relation.size > WINDOW_BYTES:
-                    plan.why += "; a large read goes in windows, for up to twice this"
-                self._add_job(intent.probe, request)
-            if request.relation.clustering:
-                plan.upper_bound = plan.upper_bound or "a dry run does not count what clustering saves"
-            select = extractor.select(request)
-            pattern = f"{extractor.export_prefix}tap-bigquery-plan/part-*.parquet"
-            self._add_job(
-                export_statement(select, pattern, extractor.compression) if extractor.exports else select,
-                request,
-            )
-            if not extractor.exports:
-                self._check_storage_read(request)
 
-    def _add_job(self, statement: Statement, request: Request) -> None:
-        parameters = {parameter.name: parameter.value for parameter in statement.parameters}
-        self._plan.statements.append({"sql": statement.text, "parameters": parameters})
-        scanned = self._reader.dry_run(statement, request.relation.location).total_bytes_processed or 0
-        self._add(scanned and max(scanned, LEAST_BILLED_BYTES), _QUERY_DOLLARS_PER_BYTE)
+    def _describe(self, step: Step, checker: Checker) -> None:
+        priced = self._plan
+        if step.route not in (Route.PROBE, Route.REFRESH):
+            priced.route, priced.why = step.route.value, step.reason
+        if step.route in (Route.SLICES, Route.WINDOWS) or step.request.pick:
+            priced.upper_bound = priced.upper_bound or "this is the worst case"
+        if step.request.relation.clustering and step.scans:
+            priced.upper_bound = priced.upper_bound or "a dry run does not count what clustering saves"
+        priced.upper_bound = step.condition or priced.upper_bound
+        if step.risk and step.risk not in priced.risks:
+            priced.risks.append(step.risk)
+        for statement in self._stream.runner.extractor.statements(step):
+            parameters = {parameter.name: parameter.value for parameter in statement.parameters}
+            priced.statements.append({"sql": statement.text, "parameters": parameters})
+        for cause, fallback in _fallbacks(step):
+            self._add_fallback(cause, fallback, checker.bill_if_known(fallback))
 
-    def _add_direct_read(self, request: Request) -> bool:
-        plan = self._plan
-        try:
-            session = self._reader.open_table(request.relation, request.fields)
-        except UnavailableError:
-            plan.route, plan.why = "rest", self._note_unavailable()
-        except (failures.DeniedError, failures.RefusedError):
-            return False
-        else:
-            plan.route, plan.why = "storage read", "a plain table needs no job"
-            self._add(session.estimated_total_bytes_scanned, _READ_DOLLARS_PER_BYTE)
-        return True
-
-    def _check_storage_read(self, request: Request) -> None:
-        """A result is read faster with the same permission that a table needs."""
-        try:
-            if request.relation.is_stored:
-                self._reader.open_table(request.relation, request.fields)
-        except UnavailableError:
-            self._plan.why += f"; the result comes over REST: {self._note_unavailable()}"
-        except (failures.DeniedError, failures.RefusedError):
-            pass  # that is about the table, and the result is another
-
-    def _note_unavailable(self) -> str:
-        why = self._reader.storage.why_unavailable or ""
-        if "readSessionUser" in why:
-            self._plan.missing_permissions["bigquery.readsessions.create"] = "roles/bigquery.readSessionUser"
-        return why
+    def _add_fallback(self, cause: str, step: Step, bill: Bill) -> None:
+        """Shards share theirs."""
+        named = {"route": step.route.value, "when": cause}
+        entry = next((each for each in self._plan.fallbacks if each.items() >= named.items()), None)
+        if entry is None:
+            self._plan.fallbacks.append(entry := named | {"estimated_bytes": 0})
+        count = _figures(bill)[0]
+        entry["estimated_bytes"] = (
+            None if None in (count, entry["estimated_bytes"]) else entry["estimated_bytes"] + count
+        )
 
     def _check_bucket(self, bucket: str) -> None:
-        google = self._reader.google
+        google = self._stream.reader.google
         with failures.explained(), google.new_session(google.gcs) as session:
             url = f"{google.gcs.url}/storage/v1/b/{bucket}/iam/testPermissions"
             reply = session.get(url, params={"permissions": _BUCKET_PERMISSIONS})
@@ -164,18 +148,28 @@ class _Planner:
             self._plan.missing_permissions |= dict.fromkeys(missing, "roles/storage.objectUser")
             self._plan.error = f"Grant roles/storage.objectUser on gs://{bucket}."
 
-    def _add(self, count: int, dollars_per_byte: float) -> None:
-        self._plan.estimated_bytes += count
-        self._plan.estimated_dollars += count * dollars_per_byte
-        if (cap := self._stream.settings.maximum_bytes_billed) and count > cap:
-            self._plan.error = f"It would bill about {count} bytes, over the maximum_bytes_billed of {cap}."
+
+def _fallbacks(step: Step) -> Iterator[tuple[str, Step]]:
+    for fallback in step.fallbacks:
+        for other in fallback.steps:
+            yield f"{step.route}: {fallback.cause}", other
+            yield from _fallbacks(other)
 
 
-def _table(plans: list[StreamPlan]) -> list[str]:
+def _figures(bill: Bill) -> tuple[int | None, float | None]:
+    dollars = bill.queried * _QUERY_DOLLARS_PER_BYTE + bill.read * _READ_DOLLARS_PER_BYTE
+    return (bill.queried + bill.read, dollars) if bill.is_known else (None, None)
+
+
+def _table(plans: list[PricedPlan]) -> list[str]:
     rows = [["STREAM", "METHOD", "KEY", "BOOKMARK", "ROUTE", "BYTES", "COST", "WHY"]]
     for plan in plans:
-        bound = "<= " if plan.upper_bound else ""
-        figures = [f"{bound}{spell_bytes(plan.estimated_bytes)}", f"{bound}${plan.estimated_dollars:,.2f}"]
+        bound, figures = "<= " if plan.upper_bound else "", ["unknown", "unknown"]
+        if plan.estimated_bytes is not None:
+            figures = [
+                f"{bound}{spell_bytes(plan.estimated_bytes)}",
+                f"{bound}${plan.estimated_dollars:,.2f}",
+            ]
         cells = [plan.stream, plan.method, plan.key, plan.bookmark, plan.route, *figures, plan.why]
         rows.append(["-" if cell is None else str(cell) for cell in cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -184,8 +178,21 @@ def _table(plans: list[StreamPlan]) -> list[str]:
     ] + [""]
 
 
-def _notes(plan: StreamPlan, *, with_sql: bool) -> list[str]:
-    notes = [f"upper bound: {plan.upper_bound}"] if plan.upper_bound else []
+def _notes(plan: PricedPlan, *, with_sql: bool) -> list[str]:
+    notes = []
+    if plan.guarantee:
+        rows = "" if plan.source_rows is None else f"; {plan.source_rows:,} rows"
+        notes.append(
+            f"guarantee: {plan.guarantee}; primary key: {', '.join(plan.primary_keys) or 'none'}{rows}"
+        )
+    notes += [f"upper bound: {plan.upper_bound}"] if plan.upper_bound else []
+    if plan.fallbacks:
+        routes = (
+            f"{each['route']} ({'unknown' if (count := each['estimated_bytes']) is None else spell_bytes(count)})"
+            for each in plan.fallbacks
+        )
+        notes.append(f"may fall back to: {', '.join(dict.fromkeys(routes))}")
+    notes += [f"risk: {risk}" for risk in plan.risks]
     notes += [f"missing {permission}: grant {role}" for permission, role in plan.missing_permissions.items()]
     notes += [f"would fail: {plan.error}"] if plan.error else []
     if with_sql:

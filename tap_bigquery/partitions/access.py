@@ -7,6 +7,7 @@ from google.cloud import bigquery
 from tap_bigquery.bigquery import failures
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.relation import Relation
+from tap_bigquery.bigquery.request import Request
 from tap_bigquery.errors import TapError
 from tap_bigquery.partitions import tables
 
@@ -49,11 +50,11 @@ def _is_protected(field: dict[str, Any]) -> bool:
 
 
 def dry_run_shows_policies(google: Google, table: bigquery.Table) -> bool:
-    import sqlalchemy as sa
 
     from tap_bigquery.bigquery import sql
 
-    statement = sql.Statement.of(sql.select_from(Relation.from_table(table), sa.literal_column("1")))
+    relation = Relation.from_table(table)
+    statement = sql.plain(Request(relation, relation.fields).narrowed())
     config = bigquery.QueryJobConfig(dry_run=True, use_query_cache=False)
     with failures.explained():
         job = google.client.query(

@@ -1,103 +1,125 @@
-"""Turns "these fields of this relation" into rows, by a query or through the bucket."""
+"""Writes a request's SQL and runs it as a job."""
 
 import contextlib
-import enum
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
-from tap_bigquery.bigquery import failures
-from tap_bigquery.bigquery.reader import Reader, Result
+from tap_bigquery.bigquery.reader import Reader, Result, estimated_bytes
 from tap_bigquery.bigquery.relation import KeyColumn, Relation
-from tap_bigquery.replication.rules import EVERY_ROW, Window
+from tap_bigquery.bigquery.request import Request
+from tap_bigquery.reads.plan import Route, Step
+from tap_bigquery.replication.rules import Window
 
 if TYPE_CHECKING:
-    import sqlalchemy as sa
-
-    from tap_bigquery.bigquery.sql import Statement
-
-
-class Route(enum.Enum):
-    QUERY = "query"
-    EXPORT = "export"
-    FINAL_EXPORT = "direct export"
-    """BigQuery writes the batch files itself."""
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    relation: Relation
-    fields: pa.Schema
-    key: KeyColumn | None = None
-    window: Window = EVERY_ROW
-    ordered: bool = False
+    from tap_bigquery.bigquery.probes import Survey
+    from tap_bigquery.bigquery.sql import Selector
+    from tap_bigquery.bigquery.statement import Statement
 
 
 @dataclass(frozen=True)
 class Extractor:
+    """The hands of a plan: everything that turns one of its requests into a statement or a job.
+
+    It chooses nothing. The SQL modules load on first use, since a plain table needs none.
+    """
+
     reader: Reader
-    route: Route
+    select: "Selector"
     export_prefix: str = ""
     """`bucket/…`, to which each export adds a folder's name."""
     compression: str = "SNAPPY"
+    _scanned: dict[tuple[str, ...], int | None] = field(default_factory=dict)
 
-    @property
-    def exports(self) -> bool:
-        return self.route is not Route.QUERY
+    def statement(self, request: Request, route: Route = Route.QUERY) -> "Statement":
+        from tap_bigquery.bigquery import comparison
 
-    def build_query(self, request: Request) -> "sa.Select[Any]":
-        from tap_bigquery.bigquery import sql
-
-        rewrites = {}
-        if self.exports:
+        if route in (Route.EXPORT, Route.DIRECT_EXPORT):
             from tap_bigquery.bigquery import export
 
-            rewrites = export.FINAL_REWRITES if self.route is Route.FINAL_EXPORT else export.REWRITES
-        select = sql.select_fields(request.relation, request.fields, rewrites)
-        if request.key:
-            select = sql.within(select, request.key, request.window)
-        return sql.sorted_by(select, request.key) if request.key and request.ordered else select
-
-    def select(self, request: Request) -> "Statement":
-        from tap_bigquery.bigquery.sql import Statement
-
-        return Statement.of(self.build_query(request))
-
-    def scanned_bytes(self, request: Request) -> int:
-        """By a dry run, which is free."""
-        return self.reader.dry_run(self.select(request), request.relation.location).total_bytes_processed or 0
-
-    @contextlib.contextmanager
-    def fetch(self, request: Request) -> Iterator[Result]:
-        """Runs the job on entry. Whatever it left in the bucket is gone on exit."""
-        with contextlib.ExitStack() as stack:
-            result = None
-            if self.exports:
-                try:
-                    result = stack.enter_context(self._export(request))
-                except failures.RefusedError as error:
-                    # Its words for wildcard tables and INFORMATION_SCHEMA, which only a query can read.
-                    if "meta tables" not in str(error):
-                        raise
-            yield result or self.reader.query(
-                self._plain.select(request), request.relation, request.fields, ordered=request.ordered
+            request = replace(
+                request, rewrites=export.REWRITES if route is Route.EXPORT else export.FINAL_REWRITES
             )
+        return comparison.statement(request, self.select)
 
-    def _export(self, request: Request) -> contextlib.AbstractContextManager[Result]:
+    def statements(self, step: Step) -> list["Statement"]:
+        """What the step runs, or begins with."""
+        from tap_bigquery.bigquery import export, probes
+
+        match step.route:
+            case Route.STORAGE_READ | Route.REST:
+                return []
+            case Route.PROBE:
+                return [self._probe_statement(step)]
+            case Route.REFRESH:
+                return [self.refresh_statement(step)]
+            case Route.SLICES | Route.WINDOWS:
+                return [probes.survey(step.request, self.select)]
+            case Route.EXPORT | Route.DIRECT_EXPORT:
+                pattern = f"{self.export_prefix}tap-bigquery-plan/part-*.parquet"
+                return [
+                    export.export_statement(
+                        self.statement(step.request, step.route), pattern, self.compression
+                    )
+                ]
+        return [self.statement(step.request.with_key())]
+
+    def _probe_statement(self, step: Step) -> "Statement":
+        from tap_bigquery.bigquery import probes
+
+        if step.question and step.request.key:
+            return probes.probe(step.request, step.request.key, step.question, self.select)
+        return probes.census(step.request, self.select)
+
+    def refresh_statement(self, step: Step) -> "Statement":
+        from tap_bigquery.bigquery import staging
+
+        source = step.source or step.request
+        return staging.write_statement(self.statement(source), step.request.relation.reference, source.key)
+
+    def probe(self, step: Step) -> tuple[Any, ...]:
+        return self._ask(self._probe_statement(step), step.request.relation)
+
+    def survey(self, request: Request) -> "Survey":
+        from tap_bigquery.bigquery import probes
+
+        return probes.read_survey(self._ask(probes.survey(request, self.select), request.relation))
+
+    def counts(self, request: Request, key: KeyColumn, windows: list[Window]) -> tuple[int, ...]:
+        from tap_bigquery.bigquery import probes
+
+        return self._ask(probes.counts(request, key, windows, self.select), request.relation)
+
+    def _ask(self, statement: "Statement", relation: Relation) -> tuple[Any, ...]:
+        return self.reader.one_row(self.reader.run(statement, relation))
+
+    def scanned_bytes(self, request: Request) -> int | None:
+        """By a dry run, which is free. A row access policy hides the figure, and then the table's size stands in."""
+        statement = self.statement(replace(request, as_of=None, ordered=False))
+        asked = (statement.text, *(str(parameter.value) for parameter in statement.parameters))
+        if asked not in self._scanned:
+            self._scanned[asked] = estimated_bytes(self.reader.dry_run(statement, request.relation.location))
+        scanned = self._scanned[asked]
+        return (request.relation.size or None) if scanned is None else scanned
+
+    def fetch(self, request: Request, route: Route) -> contextlib.AbstractContextManager[Result]:
+        """The job has run once this is entered. Whatever it left in the bucket is gone on exit."""
+        statement, relation = self.statement(request, route), request.relation
+        if route is Route.QUERY:
+            result = self.reader.query(statement, relation, request.result_fields, ordered=request.ordered)
+            return contextlib.nullcontext(result)
         from tap_bigquery.bigquery.export import Export
 
         export = Export(self.reader, self.export_prefix)
-        if self.route is Route.FINAL_EXPORT:
-            return export.left_in_place(self.select(request), request.relation, self.compression)
-        return export.downloaded(self.select(request), request.relation, request.fields)
+        if route is Route.DIRECT_EXPORT:
+            return export.left_in_place(statement, relation, self.compression)
+        return export.downloaded(statement, relation, request.result_fields)
 
-    @property
-    def _plain(self) -> "Extractor":
-        return Extractor(self.reader, Route.QUERY)
+    @contextlib.contextmanager
+    def staged(self, request: Request) -> Iterator[Request]:
+        """The same request of a table that holds its rows, clustered by its key."""
+        from tap_bigquery.bigquery import staging
 
-    def staged(
-        self, request: Request, cluster_by: KeyColumn | None = None
-    ) -> contextlib.AbstractContextManager[Relation]:
-        return self.reader.staged(self._plain.select(request), request.relation, cluster_by)
+        rows = replace(request.with_key(), ordered=False)
+        with staging.copied(self.reader, self.statement(rows), rows.relation, rows.key) as copy:
+            yield request.over(copy)

@@ -1,16 +1,27 @@
-"""Which daily shards a run reads, and what STATE remembers of them."""
+"""Which daily shards an incremental run reads, and what STATE remembers of them."""
 
 import contextlib
 import datetime as dt
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import msgspec
+
 from tap_bigquery.errors import TapError
-from tap_bigquery.replication.bookmark import FORMAT, require_known_format
+from tap_bigquery.replication import state as states
+from tap_bigquery.replication.history import Ledger, Seen, read_ledger, write_ledger
 
 SHARD_DATE = "_sdc_shard_date"
+_KIND = "shards"
+
+
+class _Saved(states.Changes):
+    bookmark: str | None
+    seen: str
+    columns: str | None
+    start: dt.date | None
 
 
 def parse_day(text: str) -> dt.date | None:
@@ -25,64 +36,78 @@ def spell_day(day: dt.date) -> str:
 
 @dataclass(frozen=True, slots=True)
 class ShardBookmark:
+    """The newest shard that has been sent, and how the recent ones were when they were."""
+
     day: dt.date | None = None
-    versions: Mapping[dt.date, str] | None = None
-    """What each recent shard looked like when it was read. None in a bookmark that another tap wrote."""
+    seen: Ledger | None = None
+    """None in a bookmark that another tap wrote."""
+    columns: str | None = None
+    """None before format 2."""
+    start: dt.date | None = None
+    """No earlier shard has been read."""
+    made_for: str | None = None
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
-        value, saved = state.get("replication_key_value"), state.get("shards")
+        value = state.get("replication_key_value")
+        day = parse_day(str(value))
         # A key's value from the days when this name was a plain table says nothing about shards.
-        if value is None or (
-            state.get("replication_key", SHARD_DATE) != SHARD_DATE and not parse_day(str(value))
-        ):
+        if not day and state.get("replication_key", SHARD_DATE) != SHARD_DATE:
             return cls()
-        if not (day := parse_day(str(value))):
+        if not day and value is not None:
             raise TapError(
                 f"The bookmark {value!r:.200} is not a date written YYYYMMDD. Correct it, or remove it."
             )
-        if saved is None:
+        if "changes" not in state:
+            return cls(day, _format_1_marks(state.get("shards")) if day else None)
+        saved = states.read_changes(state, _KIND, _Saved)
+        if saved is None or saved.bookmark != value:
             return cls(day)
-        try:
-            require_known_format(saved)
-            return cls(day, {dt.date.fromisoformat(text): version for text, version in saved["read"].items()})
-        except (KeyError, TypeError, ValueError, AttributeError):
-            raise TapError(
-                "The state's shards entry is damaged. Remove it to go on from the bookmark."
-            ) from None
+        with states.reading("changes"):
+            return cls(day, read_ledger(saved.seen), saved.columns, saved.start, saved.made_for)
 
     def to_state(self) -> dict[str, Any]:
-        if self.day is None:
-            return {}
-        read = {spell_day(day): version for day, version in sorted((self.versions or {}).items())}
-        return {
-            "replication_key": SHARD_DATE,
-            "replication_key_value": spell_day(self.day),
-            "shards": {"format": FORMAT, "read": read},
-        }
+        saved = _Saved(
+            kind=_KIND,
+            made_for=self.made_for or "",
+            bookmark=spell_day(self.day) if self.day else None,
+            seen=write_ledger(self.seen or {}),
+            columns=self.columns,
+            start=self.start,
+        )
+        changes = msgspec.to_builtins(saved)
+        return {"replication_key": SHARD_DATE, "replication_key_value": saved.bookmark, "changes": changes}
 
     def earliest(self, start: dt.date | None, late_days: int) -> dt.date:
         """The first day that may need reading. `start` limits re-reads, but never skips past the bookmark."""
         if self.day is None:
             return start or dt.date.min
-        return min(self.day, max(_days_before(self.day, late_days), start or dt.date.min))
+        return min(self.day, max(days_before(self.day, late_days), start or dt.date.min))
 
-    def adopting(self, current: Mapping[dt.date, str]) -> "ShardBookmark":
-        """A bare bookmark vouches for the shards before it, but not for its own."""
-        if self.day is None or self.versions is not None:
-            return self
-        return ShardBookmark(self.day, {day: version for day, version in current.items() if day < self.day})
+    def is_due(self, day: dt.date, start: dt.date | None, late_days: int) -> bool:
+        """Also if a `start` that moved earlier has uncovered it."""
+        is_in_gap = self.start is not None and (start or dt.date.min) <= day < self.start
+        return is_in_gap or day >= self.earliest(start, late_days)
 
-    def has_read(self, day: dt.date, version: str) -> bool:
-        return (self.versions or {}).get(day) == version
-
-    def after(self, day: dt.date, version: str, late_days: int) -> "ShardBookmark":
-        newest = max(day, self.day or day)
-        versions = {**(self.versions or {}), day: version}
-        return ShardBookmark(
-            newest, {day: versions[day] for day in versions if day >= _days_before(newest, late_days)}
+    def after(self, day: dt.date, seen: Seen, late_days: int, *, is_future: bool = False) -> Self:
+        newest = self.day if is_future else max(day, self.day or day)
+        first = days_before(newest, late_days).toordinal() if newest else 0
+        ledger = {**(self.seen or {}), day.toordinal(): seen}
+        return replace(
+            self, day=newest, seen={number: ledger[number] for number in ledger if number >= first}
         )
 
 
-def _days_before(day: dt.date, days: int) -> dt.date:
+def days_before(day: dt.date, days: int) -> dt.date:
     return dt.date.fromordinal(max(1, day.toordinal() - days))
+
+
+def _format_1_marks(saved: Any) -> Ledger | None:
+    if saved is None:
+        return None
+    with states.reading("shards"):
+        states.require_format(saved, 1)
+        return {
+            dt.date.fromisoformat(day).toordinal(): Seen(mark=bytes.fromhex(mark).hex())
+            for day, mark in saved["read"].items()
+        }

@@ -1,24 +1,25 @@
 """Daily shards as one stream, read one at a time and oldest first."""
 
-import contextlib
 import datetime as dt
 import functools
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from typing_extensions import override
 
+from tap_bigquery import arrays
 from tap_bigquery.bigquery import shard_tables
 from tap_bigquery.bigquery.conform import conform
 from tap_bigquery.bigquery.relation import Relation
-from tap_bigquery.config.settings import parse_start_date
+from tap_bigquery.bigquery.request import IS_INSERT
 from tap_bigquery.errors import TapError
-from tap_bigquery.events import Checkpoint, Ready
-from tap_bigquery.reads.extractor import Request
-from tap_bigquery.reads.whole import WholeRead
+from tap_bigquery.events import DELETED_AT, ROW_ID
+from tap_bigquery.reads.by_shard import ByShard, usable_bookmark
+from tap_bigquery.reads.strategy import Part, Situation, Strategy
 from tap_bigquery.replication.keys import KeyType
-from tap_bigquery.replication.shard_bookmark import SHARD_DATE, ShardBookmark, spell_day
-from tap_bigquery.sdk.columnar_stream import Events
-from tap_bigquery.streams.base import BigQueryStream, Intent
+from tap_bigquery.replication.shard_bookmark import SHARD_DATE, ShardBookmark
+from tap_bigquery.sdk.catalog import FULL_TABLE
+from tap_bigquery.streams.base import BigQueryStream
 
 
 class ShardStream(BigQueryStream):
@@ -26,81 +27,92 @@ class ShardStream(BigQueryStream):
     adds_columns = True
 
     @functools.cached_property
-    def _start_day(self) -> dt.date | None:
-        start = parse_start_date(self.settings.start_date)
-        return start and start.date()
-
-    @functools.cached_property
     def _saved(self) -> ShardBookmark:
-        if self.replication_key not in (None, SHARD_DATE):
+        if (self.replication_key or SHARD_DATE).casefold() != SHARD_DATE:
             raise TapError(
                 f"Daily shards replicate by {SHARD_DATE}. Remove the catalog's other replication key."
             )
-        saved = ShardBookmark.from_state(self.saved_state if self.replication_key else {})
-        if saved.day and _is_future(saved.day):
-            self.logger.warning(
-                "The bookmark %s is in the future, so shards were being skipped. Starting afresh.", saved.day
-            )
-            return ShardBookmark()
-        return saved
+        state = self.saved_state if self.replication_key else {}
+        return usable_bookmark(state, self.source_fingerprint, self.logger)
+
+    @functools.cached_property
+    def _tables(self) -> dict[dt.date, str]:
+        return self.bigquery.list_shards(*self.dataset_and_table)
 
     @functools.cached_property
     def _recent(self) -> dict[dt.date, Relation]:
         """The shards that are new or may have changed. Older ones are never described."""
-        dataset, base = self.dataset_and_table
-        earliest = self._saved.earliest(self._start_day, self.settings.late_row_days)
-        tables = self.bigquery.list_shards(dataset, base)
-        return self.bigquery.reflect_shards(
-            dataset, {day: name for day, name in tables.items() if day >= earliest}
-        )
+        start, late_days = self._start_day, self.settings.late_row_days
+        due = {
+            day: name
+            for day, name in self._tables.items()
+            if self._saved.is_due(day, start, late_days) and not self._is_past_the_end(day)
+        }
+        return self.bigquery.reflect_shards(self.dataset_and_table[0], due)
+
+    @property
+    def _start_day(self) -> dt.date | None:
+        return self.settings.start and self.settings.start.date()
+
+    def _is_past_the_end(self, day: dt.date) -> bool:
+        end = self.settings.end
+        return end is not None and day >= KeyType.DATE.just_before(end) + dt.timedelta(1)  # type: ignore[operator]
 
     @override
     def live_fields(self) -> pa.Schema:
-        return pa.schema(
-            shard_tables.union(
-                [[shard_tables.DATE_FIELD], *(shard.fields for shard in reversed(self._recent.values()))]
-            )
-        )
+        newest_first = (shard.fields for shard in reversed(self._recent.values()))
+        return pa.schema(shard_tables.union([[shard_tables.DATE_FIELD], *newest_first]))
 
     @override
-    def intent(self) -> Intent:
-        _, due = self._due()
-        return Intent(
-            [self._request(day) for day in due], bookmark=self._saved.day and spell_day(self._saved.day)
-        )
+    def source(self) -> object:
+        return self.settings.project_id, self.dataset_and_table
 
     @override
-    def read(self, fields: pa.Schema) -> Events:
-        bookmark, due = self._due()
-        yield Ready(sum(self._recent[day].rows for day in due))
-        for day, version in due.items():
-            if bookmark.day and day < bookmark.day:
-                self.logger.info("The shard of %s changed or arrived late, so it is read again.", day)
-            request = self._request(day)
-            read = WholeRead(self.extractor, request.relation, request.fields, self.shape.key_properties)
-            yield from self.complete(read.events(), request, fields)
-            if self.replication_key and not _is_future(day):
-                bookmark = bookmark.after(day, version, self.settings.late_row_days)
-                yield Checkpoint(bookmark.to_state())
+    def parts(self) -> list[Part]:
+        self._refuse_conflicts()
+        parts = [
+            Part(self.request_for(shard), day.toordinal(), functools.partial(self._complete, day))
+            for day, shard in self._recent.items()
+        ]
+        self._source_rows = None  # older shards are not described
+        return parts
 
     @override
-    def complete(self, events: Events, request: Request, fields: pa.Schema) -> Events:
-        day = next(day for day, shard in self._recent.items() if shard is request.relation)
-        with contextlib.closing(events):
-            for event in events:
-                if isinstance(event, pa.RecordBatch):
-                    dated = event.append_column(SHARD_DATE, pa.repeat(day, event.num_rows))
-                    yield conform(dated, fields, pad=True)
-                else:
-                    yield event
+    def incremental(self, situation: Situation) -> Strategy:
+        return ByShard(situation, self.parts(), self._saved, self.shape.fields)
 
-    def _due(self) -> tuple[ShardBookmark, dict[dt.date, str]]:
-        versions = {day: shard_tables.version(shard) for day, shard in self._recent.items()}
-        bookmark = self._saved.adopting(versions)
-        due = {day: version for day, version in versions.items() if not bookmark.has_read(day, version)}
+    @property
+    @override
+    def is_cut(self) -> bool:
+        return any(map(self._is_past_the_end, self._tables))
+
+    @property
+    @override
+    def carries_version(self) -> bool:
+        return not (self.replication_method == FULL_TABLE and self.is_cut) and super().carries_version
+
+    @override
+    def why_not_activated(self) -> str | None:
+        if self.is_cut:
+            return "end_date cuts it short"
+        # Intraday rows are provisional, and are meant to go once the day's own table has them.
+        return None if self.dataset_and_table[1].endswith("_intraday") else "old shards expire"
+
+    def _complete(self, day: dt.date, batch: pa.RecordBatch) -> pa.RecordBatch:
+        added = {
+            name: batch.column(name) for name in (ROW_ID, DELETED_AT, IS_INSERT) if name in batch.schema.names
+        }
+        dates: object = day
+        if DELETED_AT in added and SHARD_DATE not in self.shape.key_properties:
+            dates = pc.if_else(added[DELETED_AT].is_null(), day, None)
+        padded = conform(arrays.with_columns(batch, {SHARD_DATE: dates}), self.shape.fields, pad=True)
+        return arrays.with_columns(padded, added)
+
+    def _refuse_conflicts(self) -> None:
+        stored = [field for field in self.shape.fields if field.name != SHARD_DATE]
         for day, shard in self._recent.items():
-            matters = day in due or day >= (self._start_day or day)
-            if matters and (found := shard_tables.conflict(self._stored_fields, shard.fields)):
+            matters = day >= (self._start_day or day) or day.toordinal() not in (self._saved.seen or {})
+            if matters and (found := shard_tables.conflict(stored, shard.fields)):
                 path, own, wanted = found
                 newer = next(
                     other
@@ -112,19 +124,3 @@ class ShardStream(BigQueryStream):
                     f"but {wanted} in {newer.reference.table_id}. "
                     "Deselect the field, or set start_date past the older shard."
                 )
-        return bookmark, due
-
-    @property
-    def _stored_fields(self) -> list[pa.Field]:
-        return [field for field in self.shape.fields if field.name != SHARD_DATE]
-
-    def _request(self, day: dt.date) -> Request:
-        shard = self._recent[day]
-        # Even a shard with none of the selected columns has rows to count.
-        return Request(
-            shard, pa.schema(shard_tables.shared(self._stored_fields, shard.fields) or list(shard.fields)[:1])
-        )
-
-
-def _is_future(day: dt.date) -> bool:
-    return KeyType.DATE.is_future(day, dt.datetime.now(dt.UTC))

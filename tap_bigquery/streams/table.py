@@ -2,20 +2,16 @@
 
 import abc
 import functools
-from typing import TYPE_CHECKING
 
 import pyarrow as pa
 from typing_extensions import override
 
+from tap_bigquery.bigquery import user_sql
 from tap_bigquery.bigquery.relation import Relation
 from tap_bigquery.errors import TapError
-from tap_bigquery.reads.extractor import Request
-from tap_bigquery.reads.whole import WholeRead
-from tap_bigquery.sdk.columnar_stream import Events
-from tap_bigquery.streams.base import BigQueryStream, Intent
-
-if TYPE_CHECKING:
-    from tap_bigquery.reads.incremental import IncrementalRead
+from tap_bigquery.reads.strategy import Part, Situation, Strategy
+from tap_bigquery.sdk.catalog import FULL_TABLE
+from tap_bigquery.streams.base import BigQueryStream
 
 
 class RelationStream(BigQueryStream):
@@ -31,35 +27,20 @@ class RelationStream(BigQueryStream):
         return self.relation.fields
 
     @override
-    def read(self, fields: pa.Schema) -> Events:
-        if self.replication_key:
-            return self._incremental(self.replication_key).events()
-        return WholeRead(self.extractor, self.relation, fields, self.shape.key_properties).events()
+    def parts(self) -> list[Part]:
+        return [Part(self.request_for(self.relation))]
 
     @override
-    def intent(self) -> Intent:
-        if not self.replication_key:
-            return Intent([Request(self.relation, self.shape.fields)])
-        from tap_bigquery.bigquery import probes
+    def incremental(self, situation: Situation) -> Strategy:
+        from tap_bigquery.reads.by_key import ByKey
 
-        read = self._incremental(self.replication_key)
-        saved, policy = read.saved, read.policy
-        probe = probes.probe(self.relation, read.key, policy.question(saved))
-        request = read.request(policy.plain_start(saved.value), read.key.type.greatest)
-        return Intent([request], probe, None if saved.value is None else read.key.type.to_json(saved.value))
+        request, key = self.request_for(self.relation), self.relation.key(str(self.replication_key))
+        return ByKey(situation, request, key, into_files=self.tap.sends_batches)
 
-    def _incremental(self, key: str) -> "IncrementalRead":
-        from tap_bigquery.reads.incremental import IncrementalRead
-
-        return IncrementalRead(
-            self.extractor,
-            self.relation,
-            self.shape.fields,
-            self.relation.key(key),
-            self.shape.key_properties,
-            self.saved_state,
-            self.logger,
-        )
+    @override
+    def why_not_activated(self) -> str | None:
+        expires = self.replication_method == FULL_TABLE and self.relation.partitions_expire
+        return "its partitions expire" if expires else None
 
 
 class TableStream(RelationStream):
@@ -67,13 +48,25 @@ class TableStream(RelationStream):
     def describe(self) -> Relation:
         return self.bigquery.reflect(*self.dataset_and_table)
 
+    @override
+    def source(self) -> object:
+        return self.settings.project_id, self.dataset_and_table
+
 
 class QueryStream(RelationStream):
     @override
     def describe(self) -> Relation:
         from tap_bigquery.bigquery.custom_query import describe_query
 
+        return describe_query(self.reader, self._sql)
+
+    @override
+    def source(self) -> object:
+        return user_sql.essence(self._sql)
+
+    @property
+    def _sql(self) -> str:
         for query in self.settings.queries:
             if query["name"] == self.name:
-                return describe_query(self.reader, query["sql"])
+                return query["sql"]
         raise TapError("The queries setting no longer has this name. Add it back, or run discovery again.")

@@ -7,7 +7,7 @@ import pytest
 from tap_bigquery.bigquery import rest
 from tap_bigquery.bigquery.jobs import JobRunner
 from tap_bigquery.bigquery.reader import estimated_bytes, statistics
-from tap_bigquery.bigquery.sql import Statement
+from tap_bigquery.bigquery.statement import Statement
 
 NUMBERS = "CREATE TABLE $.t AS SELECT id FROM UNNEST(GENERATE_ARRAY(1, 1000)) AS id"
 

@@ -4,7 +4,7 @@ import datetime as dt
 import json
 import re
 
-from tests.support.http_server import refusal
+from tests.support.http_server import failed_job
 
 GIB = 2**30
 START = dt.datetime(2024, 1, 1, tzinfo=dt.UTC)
@@ -16,13 +16,24 @@ class HugeTable:
     """`t` has `id`, `updated_at` and `payload`, with one row for each of `hours` after START."""
 
     def __init__(
-        self, servers, dataset, hours, *, layout=None, ids=None, gib=30, is_view=False, knows_size=True
+        self,
+        servers,
+        dataset,
+        hours,
+        *,
+        layout=None,
+        ids=None,
+        gib=30,
+        is_view=False,
+        knows_size=True,
+        hides_bytes=False,
     ):
         self.keys = [None if hour is None else START + dt.timedelta(hours=hour) for hour in hours]
-        self.layout, self.size = layout, gib * GIB
+        self.layout, self.size = layout, int(gib * GIB)
+        self._dataset, self._first_added = dataset, len(self.keys)
         self.sort_limit, self.result_limit = 4 * GIB, 10 * GIB
         self.billed, self.read, self.refusals = [], [], []
-        self._statistics = {}
+        self._statistics, self._hides_bytes = {}, hides_bytes
         ids = ids or range(len(hours))
         rows = ", ".join(
             f"({row}, CAST({json.dumps(key and str(key))} AS TIMESTAMP), 'v{place}')"
@@ -39,6 +50,7 @@ class HugeTable:
             facts["timePartitioning"] = {"type": "DAY", "field": "updated_at"}
         if layout in ("clustered", "clustered in vain"):
             facts["clustering"] = {"fields": ["updated_at"]}
+        self.facts = facts
         servers.api.edit("GET .*/tables/t$", lambda table: table.update(facts))
         servers.api.edit("GET .*/tables/tap_bigquery_", lambda table: table.update(numBytes=str(self.size)))
         servers.api.edit("GET .*/jobs/", self._add_statistics)
@@ -53,6 +65,14 @@ class HugeTable:
         direct = sum(size for stream, size in self.read if stream in opened)
         return (sum(self.billed[1:]) + direct * READ_PRICE) / self.size
 
+    def add(self, row, hour):
+        self.keys.append(key := START + dt.timedelta(hours=hour))
+        self._dataset.execute(f"INSERT INTO $.t VALUES ({row}, TIMESTAMP '{key}', 'added')")
+
+    def plain_bytes(self, hour):
+        """Of the query for the keys above that hour."""
+        return self._share(START + dt.timedelta(hours=hour), None, self.layout) * self.size
+
     def _insert(self, request):
         configuration = request.json["configuration"]
         query, is_dry = configuration["query"], configuration.get("dryRun")
@@ -61,31 +81,21 @@ class HugeTable:
             each["name"]: dt.datetime.fromisoformat(each["parameterValue"]["value"])
             for each in query.get("queryParameters", [])
         }
-        is_probe = "COUNTIF" in text
-        lower, upper = bounds.get("floor" if is_probe else "bookmark"), bounds.get("watermark")
-        width = sum(share for name, share in _COLUMN_SHARES.items() if f"`{name}`" in text)
-        layout = "clustered" if re.search(r"FROM \S*tap_bigquery_", text) else self.layout
-        scanned = int(
-            self._share(lower, upper, None if is_dry and layout == "clustered" else layout)
-            * width
-            * self.size
-        )
-        result = (
-            0
-            if is_probe or "APPROX_QUANTILES" in text
-            else self._share(lower, upper, "clustered") * width * self.size
-        )
+        scanned = sum(self._scanned(statement, bounds, is_dry) for statement in text.split(";\n"))
+        gives_rows = not re.search("COUNT|_tap_earlier|APPROX_QUANTILES", text)
+        share = self._share(bounds.get("bookmark"), bounds.get("watermark"), "clustered")
+        result = gives_rows * share * self._width(text) * self.size
         if not is_dry:
             if scanned > int(query.get("maximumBytesBilled", scanned)):
                 cap = query["maximumBytesBilled"]
                 message = f"Query exceeded limit for bytes billed: {cap}. {scanned} or higher required."
-                return refusal(400, "bytesBilledLimitExceeded", message)
+                return failed_job("bytesBilledLimitExceeded", message)(request)
             if "ORDER BY" in text and result > self.sort_limit:
                 self.refusals.append("resourcesExceeded")
-                return refusal(400, "resourcesExceeded", "Resources exceeded during query execution.")
+                return failed_job("resourcesExceeded", "Resources exceeded during query execution.")(request)
             if text.startswith("SELECT") and result > self.result_limit:
                 self.refusals.append("responseTooLarge")
-                return refusal(403, "responseTooLarge", "Response too large to return.")
+                return failed_job("responseTooLarge", "Response too large to return.")(request)
             self.billed.append(scanned)
         self._statistics[request.json["jobReference"]["jobId"]] = scanned
         reply = request.forward()
@@ -93,11 +103,36 @@ class HugeTable:
             self._add_statistics(reply.body, scanned)
         return reply
 
+    def _scanned(self, statement, bounds, is_dry):
+        """One statement's bytes: the columns that it names, in the part that its filter cannot prune."""
+        if "`.`" not in statement:
+            return 0
+        names = (
+            ("floor", "ceiling")
+            if "@floor" in statement or "_tap_keys" in statement
+            else ("bookmark", "watermark")
+        )
+        lower, upper = (bounds[name] if f"@{name}" in statement else None for name in names)
+        if ">= _tap_lowest" in statement:
+            lower = min(self.keys[self._first_added :]) - dt.timedelta(microseconds=1)
+        layout = "clustered" if re.search(r"FROM \S*tap_bigquery_", statement) else self.layout
+        share = self._share(lower, upper, None if is_dry and layout == "clustered" else layout)
+        width = self._width(statement) if "COUNT(*) AS row_count, CAST" not in statement else 0
+        return int(share * width * self.size)
+
+    @staticmethod
+    def _width(text):
+        return sum(share for name, share in _COLUMN_SHARES.items() if f"`{name}`" in text)
+
     def _add_statistics(self, job, scanned=None):
-        scanned = str(self._statistics[job["jobReference"]["jobId"]] if scanned is None else scanned)
+        scanned = str(self._statistics.get(job["jobReference"]["jobId"], 0) if scanned is None else scanned)
         job.setdefault("statistics", {}).setdefault("query", {}).update(
             totalBytesBilled=scanned, totalBytesProcessed=scanned
         )
+        if self._hides_bytes:  # as under a row access policy
+            for statistics in (job["statistics"], job["statistics"]["query"]):
+                statistics.pop("totalBytesBilled", None)
+                statistics.pop("totalBytesProcessed", None)
 
     def _share(self, lower, upper, layout):
         """The share of rows that a filter makes BigQuery read."""

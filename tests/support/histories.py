@@ -1,80 +1,101 @@
-"""Random histories of a table, and what an upserting target must hold after them."""
+"""Realistic traffic on a table, for the model tests."""
 
+import collections
 import datetime as dt
 from decimal import Decimal
+from typing import Any, NamedTuple
 
 from tap_bigquery.replication.keys import KeyType
 
-_AGES = [0, 0, 1e-6, 1, 59, 61, 3_000, 20_000, 80_000, 200_000, 500_000, 604_800, 900_000, 9_000_000]
+# How long after its key a row commits, in seconds. Below zero the key is in the future.
+_LAGS = [0, 0, 0, 0, 1e-6, 1, 30, 3_000, 90_000, 500_000, 604_800, 900_000, 9_000_000, -3_600, -(10**9)]
+KINDS = ("upserts", "versions", "keyless")
 
 
-class History:
-    """`rows` maps an id to its key and version. `owed` holds the ids that the guarantee covers."""
+class Row(NamedTuple):
+    id: int
+    key: Any
+    value: int
+    extra: int | None = None
+    """A column that is added on the way."""
 
-    def __init__(self, rng, key_type, now, late_row_days=7):
-        self.rng, self.key_type, self.now, self.late_row_days = rng, key_type, now, late_row_days
-        self.rows, self.owed, self.target = {}, set(), {}
-        self._counter = 0
-        self._may_be_masked, self._late = False, set()
 
-    def change(self, bookmark):
-        """A few changes, given the last bookmark that the target saw."""
-        self._counter += self.rng.choice([0, 1, 50, 10**7])
-        for _ in range(self.rng.choice([0, 1, 3, 12])):
-            existing = list(self.rows)
-            is_update = bool(existing) and self.rng.random() < 0.25
-            key = self._random_key(bookmark)
-            is_late = None not in (key, bookmark) and key <= bookmark
-            if is_update:
-                row = self.rng.choice(existing)
-                if key is None or (self.rows[row][0] is not None and key <= self.rows[row][0]) or is_late:
-                    continue
-                self._leave(row)
-            else:
-                row = len(existing)
-            self.rows[row] = (key, self.rng.randrange(10**9))
-            self.owed.discard(row)
-            if not is_late or (self._is_noticed(key, bookmark) and not self._may_be_masked):
-                self.owed.add(row)
-            if is_late:
-                self._late.add(row)
+class Table:
+    """With `upserts` an id has one row, with `versions` one for each key, and with `keyless` any number."""
 
-    def settle(self):
-        """A run has finished, so its counts are fresh."""
-        self._may_be_masked, self._late = False, set()
+    def __init__(self, rng, kind, key_type, now):
+        self.rng, self.kind, self.key_type, self.now = rng, kind, key_type, now
+        self.rows, self.has_extra = [], False
+        self._earlier, self._ids = [[]], 0
 
-    def _leave(self, row):
-        """The documented blind spot: a row that leaves a band can hide one that lands in it."""
-        if self.rows[row][0] is not None:
-            self._may_be_masked = True
-            self.owed -= self._late
+    @property
+    def contents(self):
+        return collections.Counter(self.rows)
 
-    def _is_noticed(self, key, bookmark):
-        if self.key_type.is_temporal:
-            return bool(self.late_row_days) and bookmark - key <= dt.timedelta(self.late_row_days)
-        return bool(self.late_row_days) and (
-            key == bookmark or (self.key_type is KeyType.INT64 and bookmark - key <= 10**6)
-        )
+    def change(self, times=None):
+        moves = [self._insert] * 6 + [self._update] * 4 + [self._edit, self._delete, self._rekey, self._rare]
+        for _ in range(self.rng.choice([0, 1, 3, 10]) if times is None else times):
+            (self.rng.choice(moves) if self.rows else self._insert)()
+        self._earlier.append(list(self.rows))
 
-    def _random_key(self, bookmark):
+    def _insert(self):
+        if self.kind == "keyless" and self.rows and self.rng.random() < 0.3:
+            self.rows.append(self.rng.choice(self.rows))
+        else:
+            self._ids += 1
+            self.rows.append(Row(self._ids, self._key(), 0))
+
+    def _update(self):
+        """The key moves too, as `updated_at` does."""
+        old = self.rng.choice(self.rows)
+        new = old._replace(key=self._key(), value=self.rng.randrange(10**6))
+        if self.kind != "versions":
+            self.rows.remove(old)
+        if self.kind != "versions" or all(row[:2] != new[:2] for row in self.rows):
+            self.rows.append(new)
+
+    def _edit(self):
+        place = self.rng.randrange(len(self.rows))
+        self.rows[place] = self.rows[place]._replace(value=self.rng.randrange(10**6))
+
+    def _delete(self):
+        self.rows.remove(self.rng.choice(self.rows))
+
+    def _rekey(self):
+        place, self._ids = self.rng.randrange(len(self.rows)), self._ids + 1
+        self.rows[place] = self.rows[place]._replace(id=self._ids)
+
+    def _rare(self):
+        match self.rng.choice(["undo", "undo", "rebuild", "column"]):
+            case "undo":
+                self.rows = list(self.rng.choice(self._earlier[-3:]))
+            case "rebuild":
+                self.rows = [row._replace(value=row.value + 1) for row in self.rows]
+            case "column":
+                self.has_extra = True
+                self.rows = [row._replace(extra=self.rng.choice([None, 1])) for row in self.rows]
+
+    def _key(self):
         choice = self.rng.random()
         if choice < 0.05:
             return None
-        if choice < 0.3 and (known := [key for key, _ in self.rows.values() if key is not None]):
-            return self.rng.choice([self.rng.choice(known), max(known) if bookmark is None else bookmark])
-        if not self.key_type.is_temporal:
-            number = self._counter - self.rng.choice([0, 0, -1, -7, 3, 500, 10**6, 10**8])
-            return {KeyType.INT64: number, KeyType.STRING: f"k{number + 10**12}"}.get(
-                self.key_type, Decimal(number) / 4
-            )
-        age = -self.rng.choice([3_600, 200_000, 10**9]) if choice < 0.35 else self.rng.choice(_AGES)
-        moment = self.now - dt.timedelta(seconds=age)
-        return {KeyType.DATE: moment.date(), KeyType.DATETIME: moment.replace(tzinfo=None)}.get(
-            self.key_type, moment
-        )
+        if choice < 0.2 and (known := [row.key for row in self.rows if row.key is not None]):
+            return self.rng.choice([self.rng.choice(known), max(known)])
+        moment = self.now - dt.timedelta(seconds=self.rng.choice(_LAGS))
+        number = int(moment.timestamp())
+        return {
+            KeyType.TIMESTAMP: moment,
+            KeyType.DATETIME: moment.replace(tzinfo=None),
+            KeyType.DATE: moment.date(),
+            KeyType.INT64: number,
+            KeyType.STRING: f"k{number}",
+        }.get(self.key_type, Decimal(number) / 4)
 
-    def deliver(self, row, version):
-        self.target[row] = version
 
-    def missing(self):
-        return {row: self.rows[row] for row in self.owed if self.target.get(row) != self.rows[row][1]}
+def newest(rows):
+    """Of each id. A NULL key is the oldest."""
+    return {row.id: row for row in sorted(rows, key=by_key)}
+
+
+def by_key(row):
+    return (row.key is not None, row.key)

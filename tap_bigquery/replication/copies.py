@@ -1,0 +1,141 @@
+"""What STATE holds for a LOG_BASED stream, and what a run must send to make the copy exact again."""
+
+import secrets
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import msgspec
+
+from tap_bigquery.replication import state as states
+from tap_bigquery.replication.history import Description, Ledger, Seen, read_ledger, write_ledger
+from tap_bigquery.replication.picks import Difference, Snapshot
+
+_KIND = "copy"
+# Each lost attempt costs one more scan, so past this a fresh copy is cheaper.
+MOST_LOST_ATTEMPTS = 3
+
+
+class _Saved(states.Changes):
+    version: int
+    journal: str
+    attempts: int
+    seen: str
+    staged_as: str | None
+    is_active: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A run's note that it is about to send rows, made where the loss of its STATE cannot erase it."""
+
+    seen: Ledger | None = None
+    """None for a fresh copy, and for a note that cannot be read."""
+
+    def to_text(self) -> str:
+        return "fresh copy" if self.seen is None else write_ledger(self.seen)
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        try:
+            return cls(read_ledger(text))
+        except (ValueError, LookupError):
+            return cls()
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """The destination equals the source as `seen`, unless an attempt after `attempts` has sent more."""
+
+    version: int
+    made_for: str
+    seen: Ledger
+    journal: str = field(default_factory=lambda: secrets.token_hex(8))
+    attempts: int = 0
+    staged_as: str | None = None
+    is_active: bool = True
+    """Whether ACTIVATE_VERSION has been sent for this version."""
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self | None:
+        if (saved := states.read_changes(state, _KIND, _Saved)) is None:
+            return None
+        with states.reading("changes"):
+            seen = read_ledger(saved.seen)
+        return cls(
+            saved.version,
+            saved.made_for,
+            seen,
+            saved.journal,
+            saved.attempts,
+            saved.staged_as,
+            saved.is_active,
+        )
+
+    def to_state(self) -> dict[str, Any]:
+        saved = _Saved(
+            kind=_KIND,
+            made_for=self.made_for,
+            version=self.version,
+            journal=self.journal,
+            attempts=self.attempts,
+            seen=write_ledger(self.seen),
+            staged_as=self.staged_as,
+            is_active=self.is_active,
+        )
+        return {"changes": msgspec.to_builtins(saved)}
+
+    def attempt_id(self, later_by: int) -> str:
+        return f"tap_bigquery_attempt_{states.fingerprint(self.journal, size=12)}_{self.attempts + later_by}"
+
+    def lost_attempts(self, find: Callable[[str], Attempt | None]) -> tuple[Attempt, ...]:
+        """Those made from this state or from one that followed it, up to one more than can be mended."""
+        lost: list[Attempt] = []
+        while len(lost) <= MOST_LOST_ATTEMPTS and (attempt := find(self.attempt_id(len(lost) + 1))):
+            lost.append(attempt)
+        return tuple(lost)
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    """One LOG_BASED run that goes on from a saved copy.
+
+    A target can hold rows whose STATE was never saved. Each of its rows is then as in one of several
+    snapshots, so the present is compared with all of them at once.
+    """
+
+    saved: Copy
+    lost: tuple[Attempt, ...]
+    tables: Mapping[int, Description]
+
+    def why_afresh(self, made_for: str) -> str | None:
+        if self.saved.made_for != made_for:
+            return "its source, columns, key, filter or maps have changed"
+        if len(self.lost) > MOST_LOST_ATTEMPTS:
+            return f"the state of more than {MOST_LOST_ATTEMPTS} runs in a row was not saved"
+        if any(attempt.seen is None for attempt in self.lost):
+            return "an earlier run sent rows that this state does not know of"
+        return None
+
+    @property
+    def due(self) -> list[int]:
+        seen = self.saved.seen
+        return [n for n, table in self.tables.items() if n not in seen or not seen[n].is_current(table)]
+
+    def difference(self, number: int) -> Difference | None:
+        """None if the table has been sent, but there is no history of how it was then."""
+        ledgers = [self.saved.seen, *(attempt.seen or {} for attempt in self.lost)]
+        earlier = [ledger[number] for ledger in ledgers if number in ledger]
+        if any(seen.at is None for seen in earlier):
+            return None
+        snapshots = {seen.at: Snapshot(seen.at, seen.rows) for seen in earlier if seen.at}
+        return Difference(tuple(snapshots.values()), every_row=number not in self.saved.seen)
+
+    def after(self, compared: Ledger, *, has_sent: bool) -> Copy:
+        # A shard that has gone keeps its rows in the destination, and no history if it comes back.
+        seen = {
+            number: seen.still(self.tables[number]) if number in self.tables else Seen(mark=None)
+            for number, seen in self.saved.seen.items()
+        }
+        attempts = self.saved.attempts + len(self.lost) + has_sent
+        return replace(self.saved, seen={**seen, **compared}, attempts=attempts)
