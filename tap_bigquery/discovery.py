@@ -1,7 +1,6 @@
 """Builds the catalog: tables, groups of daily shards, and custom queries."""
 
 import collections
-import contextlib
 import datetime as dt
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -27,9 +26,6 @@ KIND = "tap-bigquery-kind"
 SHARDS, QUERY = "shards", "query"
 # Google calls the first two unique, but a visit that crosses midnight repeats them.
 _GA360_KEY = ("fullVisitorId", "visitId", "visitStartTime")
-# Google Analytics' bases, whose intraday tables come and go every day.
-_ANALYTICS_BASES = ("ga_sessions", "events")
-
 _UNREADABLE = (failures.DeniedError, failures.MissingError, failures.RefusedError)
 
 RawEntry = dict[str, Any]
@@ -69,7 +65,7 @@ class Discovery:
             single = [table for table in listed if table not in grouped and self._connector.is_wanted(table)]
             patterns.suggest_sharding(dataset, single, self._settings.sharded_tables)
             tables += [(dataset, table) for table in single]
-            entries += [self._shards_entry(dataset, base, groups) for base in groups]
+            entries += [self._shards_entry(dataset, base, days) for base, days in groups.items()]
             names |= {*listed, *groups}
         patterns.warn_of_idle(self._settings, names)
         described = listing.paced_map(lambda table: self._table_entry(*table), tables)
@@ -112,16 +108,15 @@ class Discovery:
 
     def _shard_groups(self, dataset: str, tables: list[str]) -> dict[str, Days]:
         groups = shard_tables.group(tables, self._settings.sharded_tables)
-        groups |= {base + INTRADAY: {} for base in _ANALYTICS_BASES if base in groups.keys() - tables}
         for base, days in shard_tables.dated(tables).items():
             daily = base.removesuffix(INTRADAY)
             if daily != base and any(fnmatchcase(daily, each) for each in self._settings.sharded_tables):
                 groups[base] = days
         for base in groups.keys() & tables:
-            if groups.pop(base):
-                logger.warning(
-                    "%s.%s is a table, so its namesakes with dates stay separate streams.", dataset, base
-                )
+            logger.warning(
+                "%s.%s is a table, so its namesakes with dates stay separate streams.", dataset, base
+            )
+            del groups[base]
         return groups
 
     def _table_entry(self, dataset: str, table: str) -> RawEntry | None:
@@ -137,24 +132,16 @@ class Discovery:
         entry = self._entry(name, relation, method, key, relation.primary_keys, {"schema-name": dataset})
         return entry | {"table_name": table, "is_view": relation.kind in ("VIEW", "MATERIALIZED_VIEW")}
 
-    def _shards_entry(self, dataset: str, base: str, groups: Mapping[str, Days]) -> RawEntry | None:
+    def _shards_entry(self, dataset: str, base: str, tables: Days) -> RawEntry | None:
         name, is_intraday = f"{dataset}-{base}", base.endswith(INTRADAY)
-        tables = self._connector.wanted_shards(base, groups[base])
-        if not (tables or (is_intraday and self._connector.is_wanted(base))):
+        if not (tables := self._connector.wanted_shards(base, tables)):
             return None
         method = FULL_TABLE if is_intraday else self._settings.default_replication_method
-        typing_from = self._to_describe(name, tables, method) if tables else {}
-        newest_daily = dict(sorted(groups.get(base.removesuffix(INTRADAY), {}).items())[-1:])
-
-        def describe() -> dict[str, Relation]:
-            # An intraday table may be gone by now. A daily one has its columns.
-            with contextlib.suppress(*([failures.MissingError] if is_intraday and newest_daily else [])):
-                if typing_from:
-                    return self._reflect_shards(dataset, typing_from)
-            return self._reflect_shards(dataset, newest_daily)
-
-        if not (described := _unless_unreadable(name, describe)):
+        newest_first = self._to_describe(name, tables, method)
+        shards = _unless_unreadable(name, lambda: self._connector.reflect_shards(dataset, newest_first))
+        if not shards:
             return None
+        described = {tables[day]: shard for day, shard in shards.items()}
         fields = _fields_of_shards(name, described)
         declared = next(iter(described.values())).primary_keys
         keys = (*declared, SHARD_DATE) if declared else ()
@@ -178,9 +165,6 @@ class Discovery:
         last = (end - dt.timedelta(microseconds=1)).date() if end else dt.date.max
         days = sorted((day for day in tables if day <= last), reverse=True) or [min(tables)]
         return {day: tables[day] for day in days if day >= min(earliest, days[0])}
-
-    def _reflect_shards(self, dataset: str, tables: Days) -> dict[str, Relation]:
-        return {tables[day]: shard for day, shard in self._connector.reflect_shards(dataset, tables).items()}
 
     def _query_entry(self, query: Mapping[str, Any]) -> RawEntry:
         from tap_bigquery.bigquery.custom_query import describe_query

@@ -163,7 +163,8 @@ def methods(output):
 def test_the_default_method_applies_wherever_it_can(tap, dataset):
     dataset.execute("""
         CREATE TABLE $.keyed (updated_at TIMESTAMP); CREATE TABLE $.plain (id INT64);
-        CREATE VIEW $.seen AS SELECT * FROM $.keyed; CREATE TABLE $.events_20240101 (id INT64)
+        CREATE VIEW $.seen AS SELECT * FROM $.keyed; CREATE TABLE $.events_20240101 (id INT64);
+        CREATE TABLE $.events_intraday_20240102 (id INT64)
     """)
     tap.config |= {"sharded_tables": ["events"], "queries": [{"name": "q", "sql": "SELECT 1 AS id"}]}
     everywhere = dict.fromkeys(("keyed", "plain", "seen", "events", "q"), "LOG_BASED")
@@ -181,7 +182,7 @@ def test_the_default_method_applies_wherever_it_can(tap, dataset):
     assert b'"replication_key"' not in whole.stdout + staged.stdout
 
 
-def test_intraday_tables_are_one_stream_whether_or_not_one_exists(tap, dataset):
+def test_intraday_tables_are_one_stream(tap, dataset):
     dataset.execute("""
         CREATE TABLE $.events_20240101 (old INT64); CREATE TABLE $.events_20240102 (id INT64);
         CREATE TABLE $.logs_20240101 (id INT64); CREATE TABLE $.app_intraday_20240101 (id INT64);
@@ -190,19 +191,14 @@ def test_intraday_tables_are_one_stream_whether_or_not_one_exists(tap, dataset):
     """)
     tap.config["sharded_tables"] = ["events", "logs", "app"]
 
-    before = tap.discover()
-    dataset.execute("DROP TABLE $.events_intraday_20240103; DROP TABLE $.events_intraday_20240104")
-    after = tap.discover()
+    catalog = tap.discover()
 
-    expected = [dataset.stream(name) for name in ("app_intraday", "events", "events_intraday", "logs")]
-    assert streams(before) == streams(after) == expected
-    for catalog, columns in ((before, ["id", "new_one"]), (after, ["id"])):
-        intraday = entry(catalog, "events_intraday")
-        assert list(intraday["schema"]["properties"]) == ["_sdc_shard_date", *columns]
-        assert (intraday["replication_method"], metadata(intraday)["tap-bigquery-kind"]) == (
-            "FULL_TABLE",
-            "shards",
-        )
+    assert streams(catalog) == [
+        dataset.stream(name) for name in ("app_intraday", "events", "events_intraday", "logs")
+    ]
+    intraday = entry(catalog, "events_intraday")
+    assert list(intraday["schema"]["properties"]) == ["_sdc_shard_date", "id", "new_one"]
+    assert (intraday["replication_method"], metadata(intraday)[KIND]) == ("FULL_TABLE", SHARDS)
 
 
 def test_shards_share_columns_of_any_case_and_end_date_bounds_them(tap, dataset, servers):
