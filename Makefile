@@ -5,8 +5,10 @@ BIN := .venv/bin
 demo: .venv/ready
 	@$(BIN)/tap-bigquery-demo
 
+# Runs of the command share one import of their libraries. CI sets PRELOAD= to start each from nothing.
+PRELOAD := 1
 test: .venv/ready
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	TESTS_PRELOAD=$(PRELOAD) $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-pipelines: .venv/ready
 	scripts/setup-pipelines
