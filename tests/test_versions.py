@@ -90,3 +90,16 @@ def test_a_table_over_the_cap_is_not_activated(tap, dataset):
     dataset.execute(TABLE)
 
     assert not activated(tap.run(maximum_bytes_billed=1, status=1))
+
+
+def test_rows_that_expire_in_the_source_are_kept_unless_asked(tap, dataset, servers):
+    dataset.execute(f"{TABLE}; CREATE TABLE $.ga_sessions_20240101 AS SELECT 1 AS id")
+    partitioning = {"type": "DAY", "field": "day", "expirationMs": "86400000"}
+    servers.api.edit("GET .*/tables/t$", lambda table: table.update(timePartitioning=partitioning))
+    tap.config["default_replication_method"] = "FULL_TABLE"
+
+    default = tap.run()
+
+    assert not activated(default)
+    assert default.log.count("No ACTIVATE_VERSION") == 2
+    assert len(activated(tap.run(emit_activate_version_messages=True))) == 2
