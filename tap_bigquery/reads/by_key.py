@@ -23,7 +23,7 @@ from tap_bigquery.reads.staged_view import StagedView
 from tap_bigquery.reads.strategy import Part, Situation, Strategy, signatures
 from tap_bigquery.replication import columns as remembered
 from tap_bigquery.replication.bookmark import Bookmark
-from tap_bigquery.replication.history import SETTLING, Description, Seen
+from tap_bigquery.replication.history import ALWAYS_CHANGED, SETTLING, Description, Seen
 from tap_bigquery.replication.picks import NewOrChanged
 from tap_bigquery.replication.policy import ALWAYS_AFFORDABLE_BYTES, Policy, Scope
 from tap_bigquery.replication.probe import Columns
@@ -90,10 +90,11 @@ class ByKey(Strategy):
         yield from self._read(steps, run, arrivals)
         # A table that has lost its history to a row policy can show other rows without changing.
         is_watched = run.has_history or run.scope is Scope.NONE or request.relation.kind == "SNAPSHOT"
-        bookmark = run.finished(arrivals, self._description.mark if is_watched else "")
-        if bookmark is None:
-            self._logger.warning("Rows that the probe counted were gone by the read, so the bookmark stays.")
-        yield self._state(bookmark or replace(self._saved, seen=replace(self._saved.seen, mark="")))
+        if bookmark := run.finished(arrivals, self._description.mark if is_watched else ALWAYS_CHANGED):
+            yield self._state(bookmark)
+            return
+        self._logger.warning("Rows that the probe counted were gone by the read, so the bookmark stays.")
+        yield Checkpoint(dict(self._situation.state)) if self._situation.state else self._state(Bookmark())
 
     @override
     def sample_parts(self) -> list[Part]:
