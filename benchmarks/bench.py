@@ -1,6 +1,7 @@
 """Starts the replay server, and runs each contender on a case."""
 
 import contextlib
+import functools
 import json
 import subprocess
 import sys
@@ -97,19 +98,28 @@ class Bench:
         if case.route == "discovery":
             return [*command, "--discover"]
         (folder / "catalog.json").write_text(json.dumps(self._inputs.catalog(case), indent=2))
-        return [*command, "--catalog", folder / "catalog.json"]
+        command += ["--catalog", folder / "catalog.json"]
+        if case.route in ("difference", "unchanged"):
+            self._ask("begin", is_timed=False)
+            save_state = functools.partial(measure.save_last_state, path=folder / "state.json")
+            measure.measure(command, self._folder, save_state, self.environment)
+            command += ["--state", folder / "state.json"]
+        self._ask("begin", is_timed=True)
+        return command
 
     def _run(self, command, contender, case):
         expected, count = case.project.rows * case.project.tables, measure.count_records
         if case.route == "discovery":
             expected, count = case.project.tables, measure.count_streams
+        elif case.route == "unchanged":
+            expected = 0
         elif contender == "polars":
             count = measure.count_lines
         elif case.route == "export" or "batch_config" in case.settings:
             count = measure.count_batched_rows
         elif case.has_slow_target:
             count = measure.count_records_slowly
-        self._ask("usage")
+        self._ask("begin", is_timed=True)
         usage = measure.measure(command, self._folder, count, self.environment)
         if usage.rows != expected:
             raise RuntimeError(f"{case.title}: {contender} delivered {usage.rows} rows, not {expected}.")

@@ -13,7 +13,8 @@ class Case:
     dataset: str
     project: Project
     route: str = "storage"
-    """`storage`, `query`, `rest` or `export`; `discovery` reads no rows."""
+    """`storage`, `rest` or `export` for FULL_TABLE, `query` for INCREMENTAL, and `difference` for LOG_BASED's second
+    run. `unchanged` is INCREMENTAL's second run, which reads no rows. Nor does `discovery`."""
     settings: dict = field(default_factory=dict)
     catalog_tables: int = 1
     """Above one, the catalog is filled up with streams that are not selected."""
@@ -48,6 +49,7 @@ CASES = {
     "jsonl": _flat("Batch files, jsonl.gz", 1_000_000, batch_config=_JSONL),
     "parquet": _flat("Batch files, Parquet", 3_000_000, batch_config=_PARQUET),
     "query": _flat("Incremental query", route="query"),
+    "difference": _flat("LOG_BASED, every row updated", route="difference", skip_unchanged_tables=False),
     "first-load": _flat("A first INCREMENTAL load into Parquet", 3_000_000, "query", batch_config=_PARQUET),
     "rest": _flat("REST fallback", 120_000, "rest"),
     "export": _flat(
@@ -89,6 +91,9 @@ CASES = {
         "flat",
         Project(100, tables=1000, request_ms=100),
         route="discovery",
+    ),
+    "unchanged": Case(
+        "Unchanged tables", "flat", Project(100, tables=1000, request_ms=100), route="unchanged"
     ),
     "tables": Case(
         "100 INCREMENTAL tables of 100 rows at 1 s a job",

@@ -6,6 +6,8 @@ from dataclasses import replace
 from benchmarks.shapes import KEY, SHAPES
 from tests.support.command import Command, metadata
 
+_METHODS = {"query": "INCREMENTAL", "unchanged": "INCREMENTAL", "difference": "LOG_BASED"}
+
 
 class Inputs:
     def __init__(self, folder, endpoints, environment):
@@ -30,17 +32,17 @@ class Inputs:
     def catalog(self, case):
         """The tables are all alike, so one is discovered and its entry copied."""
         config = self.config(replace(case, route="storage").sized(tables=1, request_ms=0))
-        is_sharded = bool(config["sharded_tables"])
-        if (key := (case.dataset, is_sharded)) not in self._catalogs:
+        if case.dataset not in self._catalogs:
             discovered = Command(self._folder, config).start("--discover", env=self._environment)
-            self._catalogs[key] = _only_entry(discovered)
-        entry = json.loads(self._catalogs[key])
-        if is_sharded:
+            self._catalogs[case.dataset] = _only_entry(discovered)
+        entry = json.loads(self._catalogs[case.dataset])
+        if config["sharded_tables"]:
             metadata(entry)["selected"] = True
             return {"streams": [entry]}
-        method = "INCREMENTAL" if case.route == "query" else "FULL_TABLE"
-        entry |= {"replication_method": method, "replication_key": KEY if case.route == "query" else None}
-        root = metadata(entry) | {"forced-replication-method": method}
+        method = _METHODS.get(case.route, "FULL_TABLE")
+        key = KEY if method == "INCREMENTAL" else None
+        entry |= {"replication_method": method, "replication_key": key, "key_properties": ["id"]}
+        root = metadata(entry) | {"replication-method": method, "table-key-properties": ["id"]}
         fields = [item for item in entry["metadata"] if item["breadcrumb"]]
         listed = replace(case.project, tables=max(case.project.tables, case.catalog_tables))
         streams = []

@@ -1,7 +1,9 @@
 """Measures a whole process whose output goes down a pipe, and counts the rows that it delivered."""
 
+import collections
 import contextlib
 import fcntl
+import io
 import json
 import subprocess
 import sys
@@ -18,6 +20,7 @@ from tests.support.command import offline_environment
 
 _LAUNCHER = Path(__file__).with_name("launcher.py")
 _CHUNK_BYTES = 1 << 20
+_STATE = b'{"type":"STATE"'
 _RECORD_START = b'\n{"type":"R'
 
 
@@ -104,6 +107,13 @@ def count_batched_rows(output):
             size += path.stat().st_size
             path.unlink()
     return rows, size
+
+
+def save_last_state(output, path):
+    """For a run that only prepares another. It counts nothing."""
+    (last,) = collections.deque((line for line in io.BufferedReader(output) if line.startswith(_STATE)), 1)
+    path.write_text(json.dumps(json.loads(last)["value"]))
+    return 0, 0
 
 
 def _rows_in(path, file_format):

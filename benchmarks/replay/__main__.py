@@ -23,7 +23,7 @@ from tests.support.http_server import ScriptedHttp
 def prepare(request):
     """Serialise now what a route will ask for, so that no timed run waits for it."""
     dataset, rows, route = (request.json[name] for name in ("dataset", "rows", "route"))
-    pool = pool_of(dataset)
+    pool = pool_of(dataset, is_difference=route == "difference")
     if route == "rest":
         pool.page(0, 1)
     elif route == "export":
@@ -33,12 +33,19 @@ def prepare(request):
     return {}
 
 
-def usage(api):
-    """Since the last call. The request rate is of `tables.get`."""
-    times, jobs = sorted(api.described_at), api.jobs_started
-    api.described_at, api.jobs_started = [], 0
+def begin(request, http, api, jobs):
+    """Forget the run before, which LOG_BASED would otherwise find in the job history."""
+    api.keeps_waiting = request.json["is_timed"]
+    for record in (http.requests, api.described_at, jobs):
+        record.clear()
+    return {}
+
+
+def usage(api, jobs):
+    """The request rate is of `tables.get`."""
+    times = sorted(api.described_at)
     in_a_second = (bisect.bisect_left(times, at + 1) - index for index, at in enumerate(times))
-    return {"jobs": jobs, "peak_request_rate": max(in_a_second, default=0)}
+    return {"jobs": len(jobs), "peak_request_rate": max(in_a_second, default=0)}
 
 
 def main(authority_path):
@@ -59,7 +66,8 @@ def main(authority_path):
     http.on("^POST /token", {"access_token": "replayed", "expires_in": 3600})
     http.on("^POST /replay/endpoints", lambda request: endpoints(request.json["round_trip_ms"]))
     http.on("^POST /replay/prepare", prepare)
-    http.on("^POST /replay/usage", lambda _request: usage(api))
+    http.on("^POST /replay/usage", lambda _request: usage(api, jobs))
+    http.on("^POST /replay/begin", lambda request: begin(request, http, api, jobs))
     print(http.url, flush=True)
     sys.stdin.read()
     os._exit(0)  # gRPC's threads would wait for a stream that nobody reads any more

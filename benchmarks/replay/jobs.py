@@ -1,10 +1,15 @@
-"""Query jobs. No SQL is run: a statement is only recognised as a probe, an export or a SELECT."""
+"""Query jobs. No SQL is run: a statement is only recognised as a probe, a census, an export or a read."""
 
 import re
 import time
 
+import pyarrow as pa
+
+from benchmarks.replay import rest_format
 from benchmarks.replay.pool import pool_of
 from benchmarks.replay.project import Project
+from benchmarks.shapes import columns
+from tap_bigquery.bigquery.request import IS_INSERT
 
 _DATASET = re.compile(r"FROM (?:`[^`]+`\.)?`(\w+)`\.`\w+`")
 
@@ -15,11 +20,12 @@ class Job:
         self.reference = {"projectId": project_id, "jobId": job_id, "location": "US"}
         self._sql = sql = configuration["query"]["query"]
         self._began = time.time()
-        self._ends = self._began + self.project.job_ms / 1000
-        self.pool = pool_of(_DATASET.search(sql)[1])
-        self.is_probe, self.is_sorted = "COUNTIF" in sql.upper(), "ORDER BY" in sql
-        quoted = set(re.findall(r"`(\w+)`", sql))
-        self.columns = [name for name in self.pool.batch.schema.names if name in quoted]
+        self._ends = self._began + (0 if configuration.get("dryRun") else self.project.job_ms / 1000)
+        dataset = _DATASET.search(sql)  # a note in the journal reads none
+        self.pool = pool_of(dataset[1] if dataset else "flat", is_difference=IS_INSERT in sql)
+        self.is_sorted = "ORDER BY" in sql
+        named = set(re.findall(r"\w+", sql))
+        self.columns = [name for name in self.pool.batch.schema.names if name in named]
         self.exported = {}
         if uri := re.match(r'EXPORT DATA OPTIONS \(uri = "gs://([^"]+)"', sql):
             if self.is_sorted:
@@ -44,21 +50,33 @@ class Job:
         times = {"creationTime": int(self._began * 1000)}
         return {
             "jobReference": self.reference,
-            "configuration": {"query": self._configuration["query"] | {"destinationTable": destination}},
+            "configuration": self._configuration
+            | {"query": self._configuration["query"] | {"destinationTable": destination}},
             "status": {"state": "DONE" if is_done else "RUNNING"},
             "statistics": times | ({"endTime": int(self._ends * 1000), "query": query} if is_done else {}),
         }
 
-    def probe_result(self):
-        """As on a first run: every row is new, no key is NULL or in the future, and keys do not tie."""
+    def _answer(self):
+        """The one row of a statement that asks about a table. None for a statement that reads it."""
         rows = self.project.rows
+        now = pa.scalar(int(self._ends * 10**6), columns.TIMESTAMP)
+        if "AS counted_at" in self._sql:
+            return {"counted_at": now, "row_count": rows, "bad_key": pa.scalar(None, pa.string())}
+        if "AS probed_at" not in self._sql:
+            return None
+        # As on a first run: every row is new, and no key is NULL or in the future.
         greatest = self.pool.greatest_key(rows)
-        instants = [int(self._ends * 10**6), greatest, greatest, None]
-        counts = [0, rows, 0, 1]
-        counts += [rows] * (len(re.findall(r" AS `?c\d+\b", self._sql)) - len(instants) - len(counts))
-        kinds = ["TIMESTAMP"] * len(instants) + ["INTEGER"] * len(counts)
-        return {
-            "schema": {"fields": [{"name": f"c{index}", "type": kind} for index, kind in enumerate(kinds)]},
-            "totalRows": "1",
-            "rows": [{"f": [{"v": None if value is None else str(value)} for value in instants + counts]}],
-        }
+        group = {"saved_cell": 0, "cell": 0, "is_new": True, "is_plain": True, "is_future": False}
+        group |= {"row_count": rows, "saved_hashes": 0, "hashes": 0, "greatest_key": greatest}
+        groups = pa.ListArray.from_arrays([0, 1], _one_row(group).to_struct_array())[0]
+        return {"probed_at": now, "watermark": greatest, "key_groups": groups, "keys_repeat": False}
+
+    def only_page(self):
+        if (answer := self._answer()) is None:
+            return None
+        row = _one_row(answer)
+        return {"schema": rest_format.schema(row.schema), "totalRows": "1", "rows": rest_format.rows(row)}
+
+
+def _one_row(values):
+    return pa.record_batch({name: pa.repeat(value, 1) for name, value in values.items()})

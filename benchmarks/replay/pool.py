@@ -11,6 +11,9 @@ from google.cloud.bigquery_storage_v1.types import ReadRowsResponse
 
 from benchmarks.replay import rest_format
 from benchmarks.shapes import KEY, SHAPES, columns
+from tap_bigquery import arrays
+from tap_bigquery.bigquery.request import IS_INSERT
+from tap_bigquery.events import DELETED_AT
 
 _PAGE_BYTES = 10 << 20
 _EXPORT_FILE_ROWS = 250_000
@@ -21,8 +24,8 @@ def _sizes(total, most):
 
 
 class Pool:
-    def __init__(self, shape):
-        self.batch, self._message_rows = shape.generate(), shape.message_rows
+    def __init__(self, batch, message_rows):
+        self.batch, self._message_rows = batch, message_rows
         self.schema = rest_format.schema(self.batch.schema)
         self.row_bytes = self.batch.nbytes // len(self.batch)
         self._message = functools.cache(self._message)
@@ -48,9 +51,9 @@ class Pool:
         return [self._parquet_file(size) for size in _sizes(rows, _EXPORT_FILE_ROWS)]
 
     def greatest_key(self, rows):
-        """In microseconds, of a sorted result."""
+        """Of a sorted result."""
         lap, position = divmod(rows - 1, len(self.batch))
-        return self._keys(lap, position, 1)[0].value
+        return self._keys(lap, position, 1)[0]
 
     @functools.cached_property
     def rest_rows(self):
@@ -93,6 +96,17 @@ class Pool:
         return file.getvalue()
 
 
+def pool_of(dataset, *, is_difference=False):
+    return _difference(dataset) if is_difference else _table(dataset)
+
+
 @functools.cache
-def pool_of(dataset):
-    return Pool(SHAPES[dataset])
+def _table(dataset):
+    return Pool(SHAPES[dataset].generate(), SHAPES[dataset].message_rows)
+
+
+@functools.cache
+def _difference(dataset):
+    """Every row is an update, which is the most to send."""
+    added = {DELETED_AT: pa.scalar(None, columns.TIMESTAMP), IS_INSERT: False}
+    return Pool(arrays.with_columns(_table(dataset).batch, added), SHAPES[dataset].message_rows)

@@ -20,7 +20,8 @@ class RestApi:
         self._jobs, self._bucket = jobs, bucket
         self.described_at = []
         """When each `tables.get` arrived."""
-        self.jobs_started = 0
+        self.keeps_waiting = True
+        """False during a run that is not timed."""
         for method, path, handler in (
             ("GET", "datasets/*/tables", self._list_tables),
             ("GET", "datasets/*/tables/*", self._get_table),
@@ -41,7 +42,9 @@ class RestApi:
             except Exception as error:  # noqa: BLE001
                 # A client would retry a dropped connection for ten minutes.
                 return refusal(400, "invalid", f"The replay server has no answer: {error!r}")
-            time.sleep(project.request_ms / 1000)
+            time.sleep(project.request_ms / 1000 * self.keeps_waiting)
+            if isinstance(body, Reply):
+                return body
             content = body if isinstance(body, bytes) else json.dumps(body).encode()
             headers = {"Content-Type": "application/json"}
             if "gzip" in request.headers.get("accept-encoding", ""):
@@ -73,12 +76,12 @@ class RestApi:
         return _page(pool_of(dataset), project.rows, request.query, {})
 
     def _insert_job(self, request, project):
-        return self._start(
-            project, request.json["jobReference"]["jobId"], request.json["configuration"]
-        ).resource()
+        job_id = request.json.get("jobReference", {}).get("jobId") or uuid.uuid4().hex
+        return self._start(project, job_id, request.json["configuration"]).resource()
 
     def _get_job(self, _request, _project, job_id):
-        return self._jobs[job_id].resource()
+        job = self._jobs.get(job_id)
+        return job.resource() if job else refusal(404, "notFound", f"Not found: Job {job_id}")
 
     def _query(self, request, project):
         job = self._start(project, uuid.uuid4().hex, {"query": {"query": request.json["query"]}})
@@ -89,7 +92,6 @@ class RestApi:
 
     def _start(self, project, job_id, configuration):
         self._jobs[job_id] = job = Job(project.id, job_id, configuration)
-        self.jobs_started += 1
         self._bucket.objects |= job.exported
         return job
 
@@ -104,8 +106,8 @@ def _table(project, dataset, name):
 def _results(job, parameters):
     job.wait()
     head = {"jobReference": job.reference, "jobComplete": True}
-    if job.is_probe:
-        return head | job.probe_result()
+    if page := job.only_page():
+        return head | page
     pool, rows = job.pool, job.project.rows
     is_unprepared = job.columns != pool.batch.schema.names or (job.is_sorted and rows > len(pool.batch))
     if is_unprepared and int(parameters.get("maxResults", 1)):

@@ -21,6 +21,7 @@ SECTIONS = {
         rates.features,
         footprint.memory,
         footprint.startup,
+        waits.unchanged,
         waits.tables,
     )
 } | {module: _standalone(module) for module in ("files", "partitions")}

@@ -15,6 +15,7 @@ def memory(bench):
         ("slow-text", 60_000),
         ("jsonl", 600_000),
         ("parquet", 1_000_000),
+        ("difference", 500_000),
         ("export", 600_000),
         ("huge-text", 60),
         ("huge-sessions", 100),

@@ -55,9 +55,15 @@ def incremental(bench):
     query = _tap("query")
     rows, bars, _ = _compare(
         bench,
-        [("INCREMENTAL, against the tuned SDK's INCREMENTAL", query, _entry("sdk", "query", 40_000), None)],
+        [
+            ("INCREMENTAL, against the tuned SDK's INCREMENTAL", query, _entry("sdk", "query", 40_000), None),
+            ("LOG_BASED, against the tap's INCREMENTAL", _tap("difference"), query, 0.8),
+        ],
     )
-    note = "The 12 columns as RECORD lines, from the result of a query (`query`)."
+    note = (
+        "The 12 columns as RECORD lines, from a job's result. INCREMENTAL is a sorted first load (`query`). "
+        "LOG_BASED is a later run in which every row is an update (`difference`)."
+    )
     return section("Replication", note, ["Method", *_HEADER], rows, bars)
 
 

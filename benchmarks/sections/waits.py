@@ -50,6 +50,26 @@ def network(bench):
     return section("Over a network", note, header, rows)
 
 
+def unchanged(bench):
+    case = CASES["unchanged"]
+    (tap,) = bench.whole(("tap", case))
+    jobs, rate, wall = max(tap["jobs"].samples), max(tap["peak_request_rate"].samples), tap["wall"]
+    rows = [
+        ["Wall time, start-up included", seconds(wall), verdict("≤ 15 s", wall.median <= 15)],
+        ["Jobs", f"{jobs}", verdict("0", not jobs)],
+        [
+            "`tables.get` requests in the busiest second",
+            f"{rate}",
+            verdict("≤ 100, Google's quota", rate <= 100),
+        ],
+    ]
+    note = (
+        f"A second INCREMENTAL run of {case.project.tables:,} tables that have not changed, at "
+        f"{case.project.request_ms} ms a request (`unchanged`)."
+    )
+    return section(case.title, note, ["Measure", "Tap", "Target"], rows)
+
+
 def _one_by_one(bench, contender, case, subset):
     """Scaled up from a few tables."""
     runs = bench.whole((contender, case.sized(tables=1)), (contender, case.sized(tables=subset)), turns=1)
