@@ -15,6 +15,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tests.support import preloaded
+
 # Another environment can be tested against the emulators of this one.
 SCRIPTS = Path(os.environ.get("TAP_SCRIPTS_UNDER_TEST") or sysconfig.get_path("scripts"))
 _AMBIENT = (
@@ -150,6 +152,9 @@ class Command:
 
     def run(self, *arguments, status=0, **options):
         """Checks the exit status, unless that is None."""
+        # Libraries read some of the environment as they load.
+        if os.environ.get("TESTS_PRELOAD") and not options.get("env"):
+            options.setdefault("launcher", preloaded.launcher(offline_environment))
         output = finish(self.start(*arguments, **options))
         assert status in (None, output.status), output.log
         return output
