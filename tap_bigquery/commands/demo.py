@@ -31,6 +31,7 @@ INSERT INTO shop.orders VALUES
 CREATE VIEW shop.orders_by_status AS SELECT status, COUNT(*) AS orders FROM shop.orders GROUP BY status;
 """
 _CHANGES = """
+DELETE FROM shop.customers WHERE id = 2;
 UPDATE shop.orders SET status = 'shipped', updated_at = TIMESTAMP '2024-03-04 11:05:00' WHERE id = 102;
 INSERT INTO shop.orders VALUES
   (104, 1, 'new', [STRUCT('MUG', 12, NUMERIC '4.75')], TIMESTAMP '2024-03-04 09:58:00');
@@ -49,8 +50,11 @@ def main() -> None:
 
 def _show(servers: emulators.Emulators, folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(servers.config | {"filter_schemas": ["shop"]}))
-    catalog = json.loads(_tap(folder, "Discovery", "--discover"))
+    catalog = json.loads(_tap(folder, "Discovery, and then LOG_BASED chosen for the customers", "--discover"))
     for stream in catalog["streams"]:
+        if stream["stream"] == "shop-customers":
+            stream["replication_method"] = "LOG_BASED"
+            del stream["replication_key"]
         click.echo(
             f"  {stream['stream']:<22} {stream['replication_method']:<12} {stream.get('replication_key', '')}"
         )
@@ -61,12 +65,12 @@ def _show(servers: emulators.Emulators, folder: Path) -> None:
     servers.execute(_CHANGES)
     _sync(
         folder,
-        "Order 102 ships, and order 104 lands late, stamped before the bookmark",
+        "Customer 2 is erased, order 102 ships, and order 104 lands late, stamped before the bookmark",
         "--state",
         "state.json",
     )
     _sync(
-        folder, "Nothing changes: only the NULL key and the FULL_TABLE view are sent", "--state", "state.json"
+        folder, "Nothing changes: only the FULL_TABLE view is sent", "--state", "state.json"
     )
 
 
@@ -76,7 +80,8 @@ def _sync(folder: Path, title: str, *arguments: str) -> None:
     ]
     for message in messages:
         if message["type"] == "RECORD":
-            record = json.dumps(message["record"], ensure_ascii=False)
+            row = {name: value for name, value in message["record"].items() if value is not None}
+            record = json.dumps(row, ensure_ascii=False)
             click.echo(f"  {message['stream']:<22} {record if len(record) <= 92 else record[:89] + '...'}")
     state = [message["value"] for message in messages if message["type"] == "STATE"][-1]
     (folder / "state.json").write_text(json.dumps(state))
