@@ -162,6 +162,7 @@ def test_the_demo_shows_each_run(tmp_path):
     ).stdout
 
     first, second, third = shown.split("--catalog")[1:]
-    assert [part.count('"id": 10') for part in (first, second, third)] == [3, 3, 0]
+    assert [part.count('"id": 10') for part in (first, second, third)] == [3, 2, 0]
+    assert '{"id": 2, "_sdc_deleted_at": ' in second
     assert '"id": 104' in second
     assert not list(tmp_path.glob("tap-bigquery-emulators-*"))

@@ -93,16 +93,11 @@ class IncrementalWorld:
         pick = None if self.is_view else self.policy.comparison(saved, run.scope, columns.new)
         if pick and self.table.now - pick.since.at <= HISTORY:
             earlier = self.snapshots[pick.since.at]
-            assert pick.since.rows in (None, sum(warehouse.holds(pick.since.counted, row) for row in earlier))
-            found = (
-                warehouse.new_or_changed(rows, earlier, pick, columns, self.has_key)
-                if run.needs(pick)
-                else []
-            )
+            found = self._compared(run, pick, rows, earlier)
             if run.looks_rebuilt(pick, len(found) - run.plain_rows):
                 assert not self.has_key
                 pick = dataclasses.replace(pick, whole_rows=False)
-                found = warehouse.new_or_changed(rows, earlier, pick, columns, self.has_key)
+                found = self._compared(run, pick, rows, earlier)
             return found, (pick.within.lower, pick.whole_rows, True)
         digests = saved.digests
         floor = self.policy.edge(digests.anchor, digests.reaches[-1]) if digests else saved.value
@@ -121,6 +116,13 @@ class IncrementalWorld:
                 (row for row in rows if warehouse.holds(plain, row) and run.plain_rows), key=by_key
             )
         return found, (floor, whole_rows, False)
+
+    def _compared(self, run, comparison, rows, earlier):
+        if not (pick := run.narrowed(comparison)):
+            return []
+        assert pick.within.covers(pick.since.counted) or pick.since.rows is None
+        assert pick.since.rows in (None, sum(warehouse.holds(pick.since.counted, row) for row in earlier))
+        return warehouse.new_or_changed(rows, earlier, pick, run.columns, self.has_key)
 
     def _promised(self, run, sees, present):
         floor, whole_rows, has_history = sees

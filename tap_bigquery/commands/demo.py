@@ -69,9 +69,7 @@ def _show(servers: emulators.Emulators, folder: Path) -> None:
         "--state",
         "state.json",
     )
-    _sync(
-        folder, "Nothing changes: only the FULL_TABLE view is sent", "--state", "state.json"
-    )
+    _sync(folder, "Nothing changes: only the FULL_TABLE view is sent", "--state", "state.json")
 
 
 def _sync(folder: Path, title: str, *arguments: str) -> None:

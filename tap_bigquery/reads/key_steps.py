@@ -71,9 +71,8 @@ class KeySteps:
         return (probe, replace(step, fallbacks=tuple(fallbacks), condition=condition))
 
     def compared(self, comparison: NewOrChanged, run: Run | None) -> tuple[Step, ...]:
-        if run and not run.needs(comparison):
-            return ()
-        return self._picked(comparison, run, "compared with the last run's snapshot")
+        pick = run.narrowed(comparison) if run else comparison
+        return self._picked(pick, run, "compared with the last run's snapshot") if pick else ()
 
     def by_digests(self, run: Run) -> tuple[Step, ...]:
         if pick := run.by_digests():

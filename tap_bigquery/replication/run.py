@@ -10,7 +10,7 @@ from tap_bigquery.replication.bookmark import Bookmark
 from tap_bigquery.replication.digests import Digests, add_up
 from tap_bigquery.replication.history import ALWAYS_CHANGED, Seen
 from tap_bigquery.replication.keys import Key
-from tap_bigquery.replication.picks import NewOrChanged
+from tap_bigquery.replication.picks import NewOrChanged, Snapshot
 from tap_bigquery.replication.policy import Policy, Scope
 from tap_bigquery.replication.probe import Answer, Columns, Group, Question
 from tap_bigquery.replication.rules import Window, highest, is_below, lowest
@@ -68,14 +68,37 @@ class Run:
     def greatest(self) -> Key | None:
         return highest([group.greatest for group in self.answer.groups])
 
-    def needs(self, comparison: NewOrChanged) -> bool:
-        """The probe alone can show that keys have not changed, but not that whole rows have not."""
-        if self.policy.gap(self.saved):
-            return True
-        if comparison.whole_rows or self.question.saved_hashed is None:
-            return bool(self.answer.groups)
-        return bool(
-            self.plain_rows or self.suspects.cells or self.suspects.unchecked_rows or self._unwatched_rows
+    def narrowed(self, comparison: NewOrChanged) -> NewOrChanged | None:
+        """What the probe leaves to compare. Its digests can clear a range of keys, but not of whole rows."""
+        saved, since = self.question.saved, comparison.since
+        if not (self.answer.groups or self.policy.gap(self.saved)):
+            return None
+        if comparison.whole_rows or comparison.resent or not (saved and saved.sums and since):
+            return comparison
+        # No cell holds the NULL keys, and a changed one is followed by its newer versions, wherever they are.
+        size = len(saved.reaches)
+        if (
+            self.null_rows
+            or self.question.saved_hashed != self.columns.keys
+            or any(g.saved_cell == size for g in self.answer.groups)
+        ):
+            return comparison
+        counts, sums = self._saved_cells_now(size)
+        differing = [c for c in range(size) if (counts[c], sums[c]) != (saved.counts[c], saved.sums[c])]
+        if not differing:
+            within = replace(comparison.within, lower=saved.anchor)
+            return replace(comparison, within=within, since=Snapshot(since.at)) if self.plain_rows else None
+        lower = highest(
+            [self.policy.edge(saved.anchor, saved.reaches[differing[-1]]), comparison.within.lower]
+        )
+        counted = Snapshot(
+            since.at, sum(saved.counts[: differing[-1] + 1]), Window(lower, saved.anchor, nulls=False)
+        )
+        is_whole_cell = lower != comparison.within.lower
+        return replace(
+            comparison,
+            within=replace(comparison.within, lower=lower),
+            since=counted if is_whole_cell else since,
         )
 
     def looks_rebuilt(self, comparison: NewOrChanged, picked_old_rows: int) -> bool:
@@ -108,7 +131,7 @@ class Run:
         if saved is None:
             return Suspects()
         size, groups = len(saved.reaches), self.answer.groups
-        counts, sums = add_up(size, ((group.saved_cell, group.rows, group.saved_hashes) for group in groups))
+        counts, sums = self._saved_cells_now(size)
         unread, _ = add_up(
             size, ((group.saved_cell, group.rows, 0) for group in groups if not group.is_plain)
         )
@@ -227,11 +250,10 @@ class Run:
             if group.is_plain or group.greatest is None or group.saved_cell in self.suspects.cells
         ]
 
-    @property
-    def _unwatched_rows(self) -> int:
-        """Those below the saved cells, which only a comparison covers."""
-        size = len(self.question.saved.reaches) if self.question.saved else 0
-        return _rows(group for group in self.answer.groups if group.saved_cell == size)
+    def _saved_cells_now(self, size: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return add_up(
+            size, ((group.saved_cell, group.rows, group.saved_hashes) for group in self.answer.groups)
+        )
 
     def _suspect_windows(self) -> list[Window]:
         """One for each run of neighbouring cells."""

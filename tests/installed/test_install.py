@@ -20,7 +20,7 @@ def test_the_demo_runs(wheel, tmp_path, source):
 
     assert location.startswith(str(tmp_path))
     orders = [sorted(re.findall(r'shop-orders +\{"id": (\d+)', sync)) for sync in syncs]
-    assert orders == [["101", "102", "103"], ["102", "103", "104"], []]
+    assert orders == [["101", "102", "103"], ["102", "104"], []]
 
 
 def test_the_plain_install_works_without_any_emulator_or_test_package(wheel, tmp_path):
