@@ -147,7 +147,9 @@ def test_every_route_outlives_passing_faults_and_commits_nothing_after_others(
 
 def test_counts_that_are_stale_or_include_hidden_rows_fail_no_read(tap, dataset, servers):
     dataset.execute(f"CREATE TABLE $.stale AS {NUMBERS}; CREATE TABLE $.guarded AS {NUMBERS}")
-    servers.api.edit("GET .*/tables/(stale|guarded)$", lambda table: table.update(numRows="1000"))
+    servers.api.edit(
+        "GET .*/tables/(stale|guarded)$", lambda table: table.update(numRows="1000", numBytes="8000")
+    )
     servers.api.on("GET .*/guarded/data$", refusal(403, "accessDenied", "Access Denied: row-level security"))
 
     def withhold(_request, session):
@@ -155,8 +157,12 @@ def test_counts_that_are_stale_or_include_hidden_rows_fail_no_read(tap, dataset,
 
     servers.read.after_session = withhold
 
-    assert sorted(tap.run().column()) == sorted(IDS * 2)
+    output = tap.run()
+
+    assert sorted(output.column()) == sorted(IDS * 2)
+    assert "bytes billed unknown" in output.log
     assert not servers.jobs
+    assert "up to 8000 bytes, over the cap" in tap.fail(maximum_bytes_billed=7000)
 
 
 def test_a_table_that_changes_under_a_rest_read_gives_right_rows_or_a_failure(tap, dataset, servers):

@@ -171,12 +171,13 @@ class Reader:
         session.estimated_row_count = min(counts, default=0) if is_whole else 0
         return session
 
-    def read_table(self, session: "ReadSession", fields: pa.Schema) -> Batches:
+    def read_table(self, session: "ReadSession", fields: pa.Schema, table_bytes: int = 0) -> Batches:
+        """`table_bytes` is held against the cap where the session withholds its estimate."""
         estimate, cap = scanned_bytes(session), self.google.settings.maximum_bytes_billed
-        if cap and estimate and estimate > cap:
+        if cap and (most := table_bytes if estimate is None else estimate) > cap:
             raise TapError(
-                f"Reading it would bill about {estimate} bytes, over the cap of {cap}. "
-                "Raise maximum_bytes_billed, or select fewer columns."
+                f"Reading it would bill {'up to' if estimate is None else 'about'} {most} bytes, over the cap of {cap}. "
+                f"Raise maximum_bytes_billed{'' if estimate is None else ', or select fewer columns'}."
             )
         self.read_bytes += estimate or 0
         self.knows_bill &= estimate is not None

@@ -58,7 +58,7 @@ def table_rows(extractor: Extractor, request: Request) -> Rows:
     session = reader.open_table(
         request.relation, request.fields, request.key, request.window, request.instant
     )
-    return counted(reader.read_table(session, request.fields), request.rows)
+    return counted(reader.read_table(session, request.fields, request.relation.size), request.rows)
 
 
 def renewing(

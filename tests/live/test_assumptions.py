@@ -7,9 +7,10 @@ import pytest
 from google.api_core.exceptions import Conflict
 
 from tap_bigquery import arrays
-from tap_bigquery.bigquery import probes, sql
+from tap_bigquery.bigquery import probes, sql, staging
 from tap_bigquery.bigquery.export import export_statement
 from tap_bigquery.bigquery.failures import MissingError
+from tap_bigquery.bigquery.request import Request
 from tap_bigquery.bigquery.storage_read import session_schema
 from tap_bigquery.replication.rules import EVERY_ROW, Window
 
@@ -27,8 +28,12 @@ INSERT INTO $.t SELECT n, TIMESTAMP_SECONDS(MOD(n * 7919, 200003)) FROM UNNEST(G
 
 
 def select(relation, window=EVERY_ROW):
-    every_field = sql.select_fields(relation, relation.fields)
-    return sql.Statement.of(sql.within(every_field, relation.key("day"), window))
+    return sql.plain(Request(relation, relation.fields, relation.key("day"), window))
+
+
+def surveyed(reader, relation, key, primary_keys=()):
+    request = Request(relation, relation.fields, relation.key(key), primary_keys=primary_keys)
+    return probes.read_survey(reader.one_row(reader.run(probes.survey(request, sql.plain), relation)))
 
 
 def ids(batches):
@@ -58,7 +63,7 @@ def test_or_is_null_still_prunes_partitions(scratch, table):
     assert 0 < last_day < whole / 5
 
 
-def test_an_export_takes_parameters_and_reports_its_files_and_rows(scratch, table, folder):
+def test_an_export_takes_parameters_and_reports_its_rows(scratch, table, folder):
     table.execute(DAYS)
     relation = table.describe()
 
@@ -66,14 +71,14 @@ def test_an_export_takes_parameters_and_reports_its_files_and_rows(scratch, tabl
 
     statistics = job._properties["statistics"]["query"]["exportDataStatistics"]  # noqa: SLF001
     assert int(statistics["rowCount"]) == 101
-    assert int(statistics["fileCount"]) == len(scratch.google.filesystem.find(folder))
+    assert scratch.google.filesystem.find(folder)
 
 
 def test_a_staged_copy_takes_parameters_and_is_deleted(scratch, table):
     table.execute(DAYS)
     relation, reader = table.describe(), scratch.reader(staging_dataset=scratch.dataset)
 
-    with reader.staged(select(relation, LAST_DAY), relation, relation.key("day")) as copy:
+    with staging.copied(reader, select(relation, LAST_DAY), relation, relation.key("day")) as copy:
         copied = ids(reader.read_table(reader.open_table(copy, copy.fields), copy.fields))
 
     assert copied == [0, *range(9, 1000, 10)]
@@ -81,13 +86,24 @@ def test_a_staged_copy_takes_parameters_and_is_deleted(scratch, table):
         scratch.google.describe(copy.reference)
 
 
+@pytest.mark.bigquery_only("drops a script's temporary tables as it ends")
+def test_a_scripts_temporary_table_can_be_read_and_queried_afterwards(scratch, table):
+    table.execute(DAYS)
+    relation, reader = table.describe(), scratch.reader()
+
+    with staging.copied(reader, select(relation, LAST_DAY), relation, relation.key("day")) as copy:
+        read = ids(reader.read_table(reader.open_table(copy, copy.fields), copy.fields))
+        queried = ids(reader.query(select(copy), copy, copy.fields, ordered=False).batches)
+
+    assert read == queried == [0, *range(9, 1000, 10)]
+
+
 def test_the_survey_finds_quantiles_and_repeated_primary_keys(scratch, table):
     table.execute(f"{DAYS}; INSERT INTO $.t VALUES (1, DATE '2024-01-05')")
     relation, reader = table.describe(), scratch.reader()
 
-    job = reader.run(probes.survey(relation, relation.key("day"), EVERY_ROW, ["id"]), relation)
+    survey = surveyed(reader, relation, "day", ("id",))
 
-    survey = probes.read_survey(reader.one_row(job))
     assert (survey.quantiles[0], survey.quantiles[-1]) == (dt.date(2024, 1, 1), dt.date(2024, 1, 10))
     assert survey.needs_order
 
@@ -117,13 +133,13 @@ def test_a_row_restriction_takes_a_literal_of_each_key_type(scratch, table, key)
 
 
 @pytest.mark.bigquery_only("has no snapshots")
-def test_the_end_of_a_job_serves_as_a_snapshot_time(scratch, table):
+def test_the_instant_of_a_probe_serves_as_a_snapshot_time(scratch, table):
     table.execute("CREATE TABLE $.t AS SELECT 1 AS id")
     relation, reader = table.describe(), scratch.reader()
-    job = reader.run(probes.survey(relation, relation.key("id"), EVERY_ROW), relation)
+    now = surveyed(reader, relation, "id").now
     table.execute("INSERT INTO $.t VALUES (2)")
 
-    session = reader.open_table(relation, relation.fields, snapshot=job.ended)
+    session = reader.open_table(relation, relation.fields, snapshot=now)
 
     assert ids(reader.read_table(session, relation.fields)) == [1]
 

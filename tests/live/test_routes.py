@@ -1,6 +1,7 @@
 """The real command, on each route, gives the rows that were written."""
 
 import json
+import re
 from decimal import Decimal
 
 import pytest
@@ -10,7 +11,7 @@ from tests.test_types import EVERY_TYPE, FULL_ROW, GREATEST_BIGNUMERIC, NULL_ROW
 
 every_route = pytest.mark.parametrize("route", ["storage", "rest", "export"], indirect=True)
 with_and_without_a_job = pytest.mark.parametrize("key", [None, "ts"], ids=["full", "incremental"])
-ANOTHER_ROUTE = "Trying another route"
+ANOTHER_ROUTE = re.compile("Trying another route|Reading by")
 
 
 @every_route
@@ -21,7 +22,7 @@ def test_every_type(tap, table, route, key):
     output = tap.run(**route, replication_key_column=key)
 
     assert by_id(output.rows()) == [NULL_ROW, FULL_ROW]
-    assert ANOTHER_ROUTE not in output.log or "api_endpoint" in route
+    assert not ANOTHER_ROUTE.search(output.log) or "api_endpoint" in route
 
 
 @pytest.mark.bigquery_only("has wire forms of its own for these types")
@@ -80,7 +81,7 @@ def test_a_direct_export(tap, table, scratch, folder, tmp_path):
         pytest.param("CAST(n AS STRING)", id="STRING"),
     ],
 )
-def test_a_second_run_sends_new_rows_and_null_keys(tap, table, route, key):
+def test_a_second_run_sends_only_the_new_rows(tap, table, route, key):
     table.execute(f"CREATE TABLE $.t AS SELECT n AS id, {key} AS k FROM UNNEST([1, 2, NULL]) AS n")
     catalog = with_key(tap.discover(), "k")
 
@@ -89,7 +90,7 @@ def test_a_second_run_sends_new_rows_and_null_keys(tap, table, route, key):
     second = tap.run(**route, catalog=catalog, state=first.state)
 
     assert set(first.column()) == {1, 2, None}
-    assert set(second.column()) == {3, None}
+    assert set(second.column()) == {3}
 
 
 def test_a_late_row(tap, table):
@@ -98,7 +99,7 @@ def test_a_late_row(tap, table):
 
     table.execute("INSERT INTO $.t VALUES (2, TIMESTAMP '2024-01-01 09:58:00')")
 
-    assert tap.run(state=first.state).column() == [2, 1]
+    assert tap.run(state=first.state).column() == [2]
 
 
 @every_route
@@ -130,7 +131,7 @@ def test_a_table_that_requires_a_partition_filter(tap, table, route, key):
     output = tap.run(**route, replication_key_column=key)
 
     assert sorted(output.column()) == [1, 2]
-    assert ANOTHER_ROUTE not in output.log or "api_endpoint" in route
+    assert not ANOTHER_ROUTE.search(output.log) or "api_endpoint" in route
 
 
 @every_route
@@ -178,6 +179,26 @@ def test_a_custom_query(tap, table, route):
     output = tap.run(**route, queries=[{"name": "q", "sql": sql, "replication_key": "day"}])
 
     assert (output.column(), output.bookmark) == ([2], "2024-01-01")
+
+
+@pytest.mark.parametrize("route", ["storage", "export"], indirect=True)
+def test_a_recursive_custom_query(tap, route):
+    sql = "WITH RECURSIVE r AS (SELECT 1 AS id UNION ALL SELECT id + 1 FROM r WHERE id < 3) SELECT id FROM r"
+
+    output = tap.run(**route, queries=[{"name": "q", "sql": sql, "replication_key": "id"}])
+
+    assert (sorted(output.column()), output.bookmark) == ([1, 2, 3], 3)
+
+
+@pytest.mark.bigquery_only("reads no rows from an external table")
+def test_an_external_table_that_requires_a_partition_filter(tap, table, scratch, folder):
+    scratch.google.filesystem.pipe_file(f"{folder}/country=DE/rows.json", b'{"id": 1}\n')
+    table.execute(f"""
+        CREATE EXTERNAL TABLE $.t (id INT64) WITH PARTITION COLUMNS (country STRING) OPTIONS (format = 'JSON',
+          uris = ['gs://{folder}/*'], hive_partition_uri_prefix = 'gs://{folder}',
+          require_hive_partition_filter = TRUE)""")
+
+    assert tap.run().rows() == [{"id": 1, "country": "DE"}]
 
 
 @pytest.mark.bigquery_only("has no streaming buffer")

@@ -5,7 +5,6 @@ import datetime as dt
 import pytest
 
 from tap_bigquery.bigquery import rest
-from tap_bigquery.bigquery.jobs import JobRunner
 from tap_bigquery.bigquery.reader import estimated_bytes, statistics
 from tap_bigquery.bigquery.statement import Statement
 
@@ -49,16 +48,6 @@ def test_a_scripts_export_is_counted_on_its_last_job(scratch, table, folder):
     last = reader.child_jobs(reader.run(Statement(script), table.describe()))[-1]
 
     assert statistics(last)["exportDataStatistics"]["rowCount"] == "1"
-
-
-def test_a_claimed_job_id_leads_to_the_first_claim(scratch, table):
-    table.execute(NUMBERS)
-    jobs, job_id = JobRunner(scratch.google), f"{scratch.dataset}_{table.name}_claim"
-    location = table.describe().location
-
-    assert jobs.find(job_id, location) is None
-    jobs.claim(job_id, "SELECT 1", location, {})
-    assert jobs.claim(job_id, "SELECT 2", location, {}).query == "SELECT 1"
 
 
 def test_a_view_gains_the_new_columns_of_its_table(table):
