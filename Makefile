@@ -36,6 +36,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 benchmark: .venv-benchmarks/ready
+	scripts/setup-pipelines
 	.venv-benchmarks/bin/python -m benchmarks $(ARGS)
 
 pins: .venv/ready

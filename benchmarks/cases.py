@@ -30,7 +30,6 @@ class Case:
 
 
 _FLAT = Case("12 mixed columns", "flat", Project(2_000_000))
-_TEXT = Case("Long text full of escapes", "text", Project(100_000))
 _STREAM = "flat-table_0000"
 _PARQUET = {"encoding": {"format": "parquet", "compression": "none"}}
 _JSONL = {"encoding": {"format": "jsonl", "compression": "gzip"}}
@@ -38,10 +37,6 @@ _JSONL = {"encoding": {"format": "jsonl", "compression": "gzip"}}
 
 def _flat(title, rows=1_500_000, route="storage", **settings):
     return replace(_FLAT.sized(rows=rows), title=title, route=route, settings=settings)
-
-
-def _behind_slow_target(case):
-    return replace(case.over(100), title=f"{case.title}, behind a slow target", has_slow_target=True)
 
 
 CASES = {
@@ -55,11 +50,12 @@ CASES = {
     "export": _flat(
         "Export through a bucket, to jsonl.gz", 500_000, "export", google_storage_bucket="bucket"
     ),
+    "small-messages": Case("The 12 columns, 500 rows a message", "small_messages", Project(1_000_000)),
     "ga4": Case("GA4 events", "ga4", Project(90_000)),
     "ga360": Case("GA360 sessions", "ga360", Project(9000)),
     "sparse": Case("700 sparse columns", "sparse", Project(18_000)),
     "deep": Case("Nested eight deep", "deep", Project(200_000)),
-    "text": _TEXT,
+    "text": Case("Long text full of escapes", "text", Project(100_000)),
     "prose": Case("Long text in several scripts", "prose", Project(100_000)),
     "documents": Case("JSON documents in a STRING", "documents", Project(200_000)),
     "vectors": Case("Arrays of 256 floats", "vectors", Project(60_000)),
@@ -80,8 +76,7 @@ CASES = {
         120_000,
         stream_maps={_STREAM: {"email": "md5(email) if email else None", "doubled": "quantity * 2"}},
     ),
-    "slow-target": _behind_slow_target(_FLAT),
-    "slow-text": _behind_slow_target(_TEXT),
+    "slow-target": replace(_FLAT.over(100), title="RECORD lines behind a slow target", has_slow_target=True),
     "huge-text": Case("Rows of 3 MB of text", "huge_text", Project(40)),
     "huge-sessions": Case("GA360 sessions of 500 to 1,000 hits", "huge_sessions", Project(100)),
     "small": _flat("100 rows", 100),

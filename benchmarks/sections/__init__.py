@@ -24,4 +24,4 @@ SECTIONS = {
         waits.unchanged,
         waits.tables,
     )
-} | {module: _standalone(module) for module in ("files", "partitions")}
+} | {module: _standalone(module) for module in ("changes", "files", "partitions")}

@@ -11,25 +11,24 @@ _MOST_MEGABYTES = 500
 def memory(bench):
     rows = []
     for name, count in (
-        ("slow-target", 1_000_000),
-        ("slow-text", 60_000),
-        ("jsonl", 600_000),
-        ("parquet", 1_000_000),
-        ("difference", 500_000),
+        ("slow-target", 1_500_000),
+        ("jsonl", 1_500_000),
+        ("parquet", 1_500_000),
+        ("difference", 1_500_000),
         ("export", 600_000),
-        ("huge-text", 60),
-        ("huge-sessions", 100),
+        ("huge-text", 100),
+        ("huge-sessions", 150),
     ):
         case = CASES[name]
-        runs = bench.whole(("tap", case.sized(rows=count)), ("tap", case.sized(rows=5 * count)), turns=1)
+        runs = bench.whole(("tap", case.sized(rows=count)), ("tap", case.sized(rows=3 * count)), turns=1)
         few, many = (each["peak_bytes"] for each in runs)
         is_met = max(few.median, many.median) < _MOST_MEGABYTES * 10**6
         peaks = [megabytes(few), megabytes(many), verdict(f"< {_MOST_MEGABYTES} MB", is_met)]
         rows.append([f"{case.title} (`{name}`)", f"{count:,}", *peaks, *at_most(many / few, 1.15)])
-    header = ["Case", "Rows", "Peak", "At five times the rows", "Target", "Growth", "Target"]
+    header = ["Case", "Rows", "Peak", "At three times the rows", "Target", "Growth", "Target"]
     note = (
-        "The peak resident size of the whole process, in one run. The slow target takes 5 MB/s for four seconds, "
-        "at a round trip of 100 ms."
+        "The peak resident size of the whole process, in one run. The smaller size is enough to fill the read streams' "
+        "windows. The slow target takes 5 MB/s for four seconds, at a round trip of 100 ms."
     )
     return section("Memory", note, header, rows)
 

@@ -69,7 +69,7 @@ def incremental(bench):
 
 def shapes(bench):
     rows, bars = [], []
-    for name in ("sparse", "deep", "ga4", "ga360", "text", "prose", "documents", "vectors"):
+    for name in ("sparse", "deep", "ga4", "ga360", "text", "prose", "documents", "vectors", "small-messages"):
         ours, theirs = bench.net(_tap(name), _entry("polars", name))
         rates = [runs["bytes_per_cpu_second"] for runs in (ours, theirs)]
         ratio, title = rates[0] / rates[1], CASES[name].title
@@ -85,13 +85,13 @@ def features(bench):
     comparisons = [
         (f"{CASES[name].title} (`{name}`)", _tap(name), _entry("sdk", same or name, rows), None)
         for name, same, rows in (
-            ("bytes", None, 60_000),
-            ("bignumeric", None, 50_000),
-            ("rest", None, 12_000),
-            ("export", "jsonl", 25_000),
-            ("columns", None, 40_000),
-            ("flatten", None, 15_000),
-            ("expressions", None, 25_000),
+            ("bytes", None, 45_000),
+            ("bignumeric", None, 30_000),
+            ("rest", None, 10_000),
+            ("export", "jsonl", 15_000),
+            ("columns", None, 25_000),
+            ("flatten", None, 10_000),
+            ("expressions", None, 15_000),
         )
     ]
     rows, _, _ = _compare(bench, comparisons)

@@ -18,15 +18,15 @@ def _rates_over_networks(bench, *entries):
 
 
 def network(bench):
-    flat, parquet = CASES["flat"].sized(rows=3_000_000), CASES["parquet"].sized(rows=4_000_000)
+    flat, parquet = CASES["flat"].sized(rows=2_500_000), CASES["parquet"].sized(rows=3_000_000)
     ours = (0, *_ROUND_TRIPS)
     records, polars, files, first_load, dlt = _rates_over_networks(
         bench,
         ("tap", flat, ours),
-        ("polars", replace(flat.sized(rows=2_000_000), settings={"streams": 8}), _ROUND_TRIPS),
+        ("polars", replace(flat.sized(rows=1_500_000), settings={"streams": 8}), _ROUND_TRIPS),
         ("tap", parquet, ours),
         ("tap", CASES["first-load"].sized(rows=parquet.project.rows), _ROUND_TRIPS),
-        ("dlt", parquet.sized(rows=1_500_000), _ROUND_TRIPS),
+        ("dlt", parquet.sized(rows=1_000_000), _ROUND_TRIPS),
     )
     rows = []
     for title, tap, peer, limit in (

@@ -116,6 +116,7 @@ _DOCUMENTS = c.struct(
 
 SHAPES = {
     "flat": Shape(_FLAT, 5000, messages=40),
+    "small_messages": Shape(_FLAT, 500, messages=100),
     "hundred": Shape(_wide(100), 1000),
     "sparse": Shape(_wide(700), 500),
     "deep": Shape(c.struct(id=c.serial(), tree=_tree(8)), 2000),
