@@ -84,7 +84,7 @@ def _escape_block(block: Bytes, at: Positions) -> tuple[Bytes, arrays.Indices]:
         letters = _LETTERS.take(block.take(cuts[1:-1]))
     widened = pc.binary_replace_slice(arrays.strings(cuts, block), 0, 0, "\\")
     escaped = np.frombuffer(widened.buffers()[2], np.uint8, len(block) + len(cuts) - 2, offset=1)
-    escaped.put(arrays.offsets(widened)[1:-1], letters)
+    escaped[arrays.offsets(widened)[1:-1].astype(np.intp)] = letters
     if len(long):
         from_each_byte = np.ndarray(len(escaped) - _UNICODE_GROWTH, _ESCAPES.dtype, escaped, strides=(1,))
         from_each_byte[at.take(long) + long + more * np.arange(len(long))] = _ESCAPES.take(codes.take(long))
