@@ -55,7 +55,7 @@ def test_windows_resume_one_by_one(tap, dataset, servers):
     resumed = tap.run(state=state)
 
     earlier = [message["record"]["id"] for message in before if message["type"] == "RECORD"]
-    assert sorted(earlier + resumed.column()) == [0, *range(len(table.keys))]  # the NULL key comes twice
+    assert sorted(earlier + resumed.column()) == list(range(len(table.keys)))
 
 
 @pytest.mark.parametrize("layout", [None, "clustered in vain"])
@@ -168,7 +168,7 @@ def test_a_required_partition_filter_hides_no_row(tap, dataset, servers, bucket,
     late = tap.run(catalog=catalog, state=first.state)
     entry(catalog, "t")["replication_method"] = "FULL_TABLE"
 
-    assert (sorted(first.column()), sorted(late.column())) == ([1, 2], [1, 3])
+    assert (sorted(first.column()), sorted(late.column())) == ([1, 2], [3])
     assert sorted(tap.run(catalog=catalog).column()) == [1, 2, 3]
     assert route == "export" or servers.read.sessions[-1].read_session.read_options.row_restriction
 
@@ -191,6 +191,9 @@ def test_partition_time_can_be_the_key(tap, dataset):
 def test_the_probe_prunes_when_the_key_partitions_the_table(tap, dataset, servers):
     table = HugeTable(servers, dataset, MONTH, layout="partitioned", gib=1)
 
-    tap.run(state=tap.run().state)
+    state, first_probe = tap.run().state, table.billed[0]
+    table.billed.clear()
 
-    assert table.billed[-1] < table.billed[0] * 0.3
+    tap.run(state=state)
+
+    assert table.billed[0] < first_probe * 0.3

@@ -26,7 +26,9 @@ _WITHIN = {
 
 def side_by_side(tap, servers, **options):
     """Each stream's plan and report."""
-    planned = json.loads(tap.run("--plan=json", status=None, **options).stdout)["streams"]
+    printed = tap.run("--plan=json", status=None, **options)
+    assert printed.stdout, printed.errors
+    planned = json.loads(printed.stdout)["streams"]
     assert not servers.jobs + servers.read.reads
     output = tap.run(status=None, report_path="report.json", **options)
     reports = json.loads((tap.folder / "report.json").read_text())["streams"]

@@ -95,7 +95,9 @@ class _Pricer:
         priced.primary_keys, priced.source_rows = stream.shape.key_properties, stream.facts()["source_rows"]
         bill = Bill()
         for step in (taken for planned in plan.steps for taken in checker.resolve(planned)):
-            bill += checker.bill(step)
+            bill += (own := checker.bill(step))
+            if step.usual and own.queried > (stream.settings.maximum_bytes_billed or own.queried):
+                priced.risks.append("late rows could take it over maximum_bytes_billed")
             self._describe(step, checker)
         priced.estimated_bytes, priced.estimated_dollars = _figures(bill)
         if priced.route == Route.QUERY and (why := stream.reader.storage.why_unavailable):

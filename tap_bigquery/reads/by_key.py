@@ -102,9 +102,8 @@ class ByKey(Strategy):
         return [Part(replace(self._request, window=window, ordered=window != Window()))]
 
     def _probe(self, steps: KeySteps) -> tuple[KeySteps, Run]:
-        step = steps.probe()
-        if (row := self._situation.probe_with_history(step)) is None:
-            return self._probe(replace(steps, has_history=False))
+        row, has_history = self._situation.probe(steps.probe())
+        steps = replace(steps, has_history=has_history)
         answer = probes.read_answer(row)
         if (corrected := self._corrected(self._saved, answer.now)) != self._saved:
             self._saved = corrected

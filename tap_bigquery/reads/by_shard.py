@@ -82,17 +82,17 @@ class ByShard(Strategy):
     def _read(self, part: Part) -> Generator[Any, None, Seen]:
         *probe, step = self._steps(part)
         request, seen = part.request, Seen(mark=shard_tables.version(part.relation))
+        row, has_history = None, False
         try:
-            row = self._situation.probe_with_history(probe[0]) if probe else None
+            row, has_history = self._situation.probe(probe[0]) if probe else (None, False)
         except failures.DeniedError as error:
             self._logger.warning("Without a job, a shard that changes is sent again whole: %s", error)
-            row = None
-        if row:
+        if row and has_history:
             request, seen = (
                 replace(request, as_of=Instant(row[0]), rows=row[1]),
                 Seen(row[0], row[1], self._described(part).mark),
             )
-        if row and step.request.pick:
+        if has_history and step.request.pick:
             try:
                 yield from part.events(self._runner.run([self._compared(part, request)]))
             except NoHistoryError as error:

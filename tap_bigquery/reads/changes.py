@@ -190,8 +190,7 @@ class Changes(Strategy):
     def _count(self, part: Part) -> Seen:
         earlier = self._saved.seen.get(part.number, Seen()).at if self._saved else None
         request = replace(part.request, as_of=clock_for(part.relation, earlier))
-        row = self._situation.probe_with_history(census_step(request))
-        now, rows, bad_key = row or self._runner.extractor.probe(census_step(part.request))
+        (now, rows, bad_key), has_history = self._situation.probe(census_step(request))
         if bad_key is not None:
             where = f" in {part.relation.reference.table_id}" * (len(self._parts) > 1)
             example = "" if self._destination.masks_keys else f", such as {_spelled(bad_key, request)}"
@@ -200,8 +199,10 @@ class Changes(Strategy):
                 "Mend the rows, or set stream_options.primary_keys to other columns, or to [] for no key."
             )
         # A table that has lost its history to a row policy can show other rows without changing.
-        is_watched = not self._staged and (row or part.relation.kind == "SNAPSHOT")
-        return Seen(now if row else None, rows, self._described(part).mark if is_watched else ALWAYS_CHANGED)
+        is_watched = not self._staged and (has_history or part.relation.kind == "SNAPSHOT")
+        return Seen(
+            now if has_history else None, rows, self._described(part).mark if is_watched else ALWAYS_CHANGED
+        )
 
     def _update_step(self, request: Request, part: Part) -> Step | None:
         if not (difference := self._update and self._update.difference(part.number)):

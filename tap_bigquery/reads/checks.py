@@ -56,8 +56,10 @@ class Checker:
         bill = Bill(step.temporary_bytes)
         for scan in step.scans:
             bill += self._bill(scan)
-        is_one_job = step.route not in (Route.SLICES, Route.WINDOWS, Route.STAGED) and not step.condition
-        return replace(bill, largest=max(bill.largest, bill.queried)) if is_one_job else bill
+        if step.route in (Route.SLICES, Route.WINDOWS, Route.STAGED):
+            return bill
+        largest = self._bill(Scan(step.usual)).queried if step.usual else bill.queried
+        return replace(bill, largest=max(largest, bill.read))
 
     def bill_if_known(self, step: Step) -> Bill:
         """For a fallback, which may need a role that the planned route does not."""
@@ -69,7 +71,7 @@ class Checker:
             return Bill(is_known=False)
 
     def _bill(self, scan: Scan) -> Bill:
-        if scan.is_direct:
+        if scan.is_direct and not scan.request.relation.why_not_direct:
             try:
                 read = self._open(scan.request)
             except (UnavailableError, failures.DeniedError, failures.RefusedError):
@@ -77,6 +79,8 @@ class Checker:
             return Bill(0, read * scan.times, read)
         if (scanned := self.extractor.scanned_bytes(scan.request)) is None:
             return Bill(is_known=False)
+        if scan.is_direct:  # of a copy that is yet to be made
+            return Bill(0, scanned * scan.times)
         billed = scanned and max(scanned, LEAST_BILLED_BYTES)
         return Bill(billed * scan.times, 0, billed)
 

@@ -49,26 +49,31 @@ class KeySteps:
         clock = clock_for(self.request.relation, self.saved.seen.at) if self.has_history else None
         request = replace(self.request, as_of=clock)
         scan = Scan(probes.scanned_by_probe(request, self.question))
-        return Step(Route.PROBE, "to see what is new", request, (scan,), question=self.question)
+        step = Step(Route.PROBE, "to see what is new", request, (scan,), question=self.question)
+        if not self.has_history:
+            return step
+        return replace(
+            step, fallbacks=(Fallback(Cause.NO_HISTORY, (replace(self, has_history=False).probe(),)),)
+        )
 
     def worst_case(self) -> tuple[Step, ...]:
-        planned = replace(self, request=self.probe().request)
-        probe, without_history = self.probe(), planned._worst_by_digests()  # noqa: SLF001
-        if self.has_history:
-            blind = replace(self, has_history=False).probe()
-            probe = replace(probe, fallbacks=(Fallback(Cause.NO_HISTORY, (blind,)),))
+        probe = self.probe()
+        planned = replace(self, request=probe.request)
+        plain = replace(self.request, window=self.policy.plain(self.saved))
+        without_history = replace(planned._worst_by_digests(), usual=plain)  # noqa: SLF001
         if (comparison := self.comparison) is None:
             return (probe, replace(without_history, condition="if nothing is new, only the probe runs"))
         (step,) = planned.compared(comparison, None)
         fallbacks = [*step.fallbacks, Fallback(Cause.NO_HISTORY, (without_history,))]
-        if comparison.whole_rows and not self.request.primary_keys:
+        if not comparison.whole_rows:
+            step = replace(
+                step, condition="rows are scanned only from the lowest key that changed", usual=plain
+            )
+        elif not self.request.primary_keys:
             fallbacks.append(
                 Fallback(Cause.REBUILT, planned.compared(replace(comparison, whole_rows=False), None))
             )
-        condition = (
-            None if comparison.whole_rows else "whole rows are scanned only from the lowest key that changed"
-        )
-        return (probe, replace(step, fallbacks=tuple(fallbacks), condition=condition))
+        return (probe, replace(step, fallbacks=tuple(fallbacks)))
 
     def compared(self, comparison: NewOrChanged, run: Run | None) -> tuple[Step, ...]:
         pick = run.narrowed(comparison) if run else comparison

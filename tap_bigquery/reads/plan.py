@@ -64,6 +64,8 @@ class Step:
     fallbacks: tuple[Fallback, ...] = ()
     condition: str | None = None
     """Set if the step depends on an earlier answer. It is then the worst case."""
+    usual: Request | None = None
+    """What it scans if no row is late."""
     risk: str | None = None
     """How it may fail, where nothing tells beforehand."""
     question: Question | None = None

@@ -4,7 +4,7 @@ import abc
 import datetime as dt
 import logging
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ from tap_bigquery.bigquery.request import Clock, Request
 from tap_bigquery.config.settings import Settings
 from tap_bigquery.errors import TapError
 from tap_bigquery.events import Events
-from tap_bigquery.reads.plan import Plan, Route, Scan, Step
+from tap_bigquery.reads.plan import Cause, Fallback, Plan, Route, Scan, Step
 from tap_bigquery.reads.planner import Planner
 from tap_bigquery.reads.runner import Runner, means_no_history
 from tap_bigquery.reads.sessions import Completed, Rows
@@ -80,15 +80,16 @@ class Situation:
             mark = fingerprint(relation.created, relation.modified, relation.rows, relation.size, *settings)
         return Description(mark, relation.modified_at, relation.described_at)
 
-    def probe_with_history(self, step: Step) -> tuple[Any, ...] | None:
-        """None, with a log line, if the table cannot be read at an instant."""
+    def probe(self, step: Step) -> tuple[tuple[Any, ...], bool]:
+        """Its row, and whether the table could be read at an instant."""
         try:
-            return self.runner.extractor.probe(step)
+            return self.runner.extractor.probe(step), step.request.as_of is not None
         except TapError as error:
-            if not (step.request.as_of and means_no_history(error)):
+            if not ((fallback := step.fallback(Cause.NO_HISTORY)) and means_no_history(error)):
                 raise
+            row = self.runner.extractor.probe(fallback[0])  # which fails too if the query was at fault
             self.logger.warning("BigQuery does not serve this table's history: %s", error)
-            return None
+            return row, False
 
 
 class Strategy(abc.ABC):
@@ -129,18 +130,21 @@ def census_step(request: Request) -> Step:
     relation = request.relation
     is_filtered = relation.conditions or relation.is_overridden or relation.requires_partition_filter
     scans = (Scan(request.narrowed(*request.primary_keys)),) if request.primary_keys or is_filtered else ()
-    return Step(Route.PROBE, "to fix the instant", request, scans)
+    blind = Step(Route.PROBE, "to count the rows", replace(request, as_of=None), scans)
+    return Step(
+        Route.PROBE, "to fix the instant", request, scans, fallbacks=(Fallback(Cause.NO_HISTORY, (blind,)),)
+    )
 
 
 def signatures(fields: Iterable[pa.Field], *, typed: bool = True) -> dict[str, str]:
-    """Each column's name and type as text, down to its selected subfields.
+    """For each column, a line with the path and type of each selected value in it.
 
     Shards go without types, since a column that no recent shard has is of none.
     """
 
-    def signature(field: pa.Field) -> str:
-        kind = f"{types.bigquery_type(field)}{'[]' * pa.types.is_list(field.type)}" if typed else ""
-        inner = ", ".join(map(signature, arrays.subfields(field)))
-        return f"{field.name.casefold()} {kind}({inner})"
+    def lines(field: pa.Field) -> list[str]:
+        kind = f" {types.bigquery_type(field)}{'[]' * pa.types.is_list(field.type)}" if typed else ""
+        own = f"{field.name.casefold()}{kind}"
+        return [f"{own}.{line}" for child in arrays.subfields(field) for line in lines(child)] or [own]
 
-    return {field.name: signature(field) for field in fields}
+    return {field.name: "\n".join(lines(field)) for field in fields}

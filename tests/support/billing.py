@@ -114,7 +114,9 @@ class HugeTable:
         )
         lower, upper = (bounds[name] if f"@{name}" in statement else None for name in names)
         if ">= _tap_lowest" in statement:
-            lower = min(self.keys[self._first_added :]) - dt.timedelta(microseconds=1)
+            # Tests change a table by `add`, so that is where the lowest change is.
+            added = self.keys[self._first_added :]
+            lower = min(added) - dt.timedelta(microseconds=1) if added else max(filter(None, self.keys))
         layout = "clustered" if re.search(r"FROM \S*tap_bigquery_", statement) else self.layout
         share = self._share(lower, upper, None if is_dry and layout == "clustered" else layout)
         width = self._width(statement) if "COUNT(*) AS row_count, CAST" not in statement else 0
