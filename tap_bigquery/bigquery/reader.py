@@ -175,9 +175,10 @@ class Reader:
         """`table_bytes` is held against the cap where the session withholds its estimate."""
         estimate, cap = scanned_bytes(session), self.google.settings.maximum_bytes_billed
         if cap and (most := table_bytes if estimate is None else estimate) > cap:
+            about, otherwise = ("up to", "") if estimate is None else ("about", ", or select fewer columns")
             raise TapError(
-                f"Reading it would bill {'up to' if estimate is None else 'about'} {most} bytes, over the cap of {cap}. "
-                f"Raise maximum_bytes_billed{'' if estimate is None else ', or select fewer columns'}."
+                f"Reading it would bill {about} {most} bytes, over the cap of {cap}. "
+                f"Raise maximum_bytes_billed{otherwise}."
             )
         self.read_bytes += estimate or 0
         self.knows_bill &= estimate is not None

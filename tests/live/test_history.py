@@ -229,3 +229,18 @@ def test_streamed_rows_are_in_a_snapshot_and_it_reads_the_same_twice(scratch, ta
 
     assert relation.is_streaming
     assert rows == census(reader, relation, Instant(then))[2] == 1
+
+
+def test_keys_alone_are_compared_when_a_rebuild_changes_every_row(tap, table):
+    rebuild = """
+        CREATE OR REPLACE TABLE $.t AS
+        SELECT id, TIMESTAMP_SECONDS(id) AS updated_at, {} AS build FROM UNNEST(GENERATE_ARRAY({}, 1000)) AS id"""
+    table.execute(rebuild.format(1, 2))
+    first = tap.run()
+
+    table.execute(rebuild.format(2, 1))
+    second = tap.run(state=first.state)
+
+    assert second.column() == [1]
+    assert "_tap_lowest" in second.log
+    assert_compared(second)
