@@ -159,6 +159,7 @@ COMPUTED = {
     "year": ("datetime.datetime.fromisoformat(joined).year", "string", "2024"),
     "midnight": ("datetime.datetime(2024, 1, id).isoformat()", "string", "2024-01-01T00:00:00+00:00"),
     "mixed": ("id if id == 1 else 'many'", "string", "1"),
+    "picked": ("{tag: address['floor'] for tag in tags}.get('x')", "integer", 3),
     "pair": ("[id, tenant]", "string", '[1,"acme"]'),
     "tenant": ("tags", "array", ["x"]),
     "place": ("address if id == 1 else None", "object", {"city": "Oslo", "floor": 3}),

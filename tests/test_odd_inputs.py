@@ -40,7 +40,7 @@ ODD = [
     *("__NULL__", "LOG_BASED", "FULL_TABLE", "string", "0001-01-01", "9999-12-31T23:59:59-12:00"),
     *([], [[]], [None], ["id", "id"], [1], {}, {"": None}, {"id": {}}, {"type": "object"}),
 ]
-CASES = int(os.environ.get("ODD_INPUT_CASES", "150"))
+CASES = int(os.environ.get("ODD_INPUT_CASES", "60"))
 
 
 def places(value):

@@ -62,11 +62,14 @@ def schema_of(expression: Expression, target: str, columns: dict[str, JsonSchema
 class _Inference:
     def __init__(self, expression: Expression, columns: dict[str, JsonSchema]) -> None:
         self._expression, self._columns = expression, columns
+        self._loop_variables: dict[str, JsonSchema | None] = {}
 
     def of(self, node: ast.expr) -> JsonSchema | None:
         if column := self._expression.column_at(node):
             return self._columns[column]
         match node:
+            case ast.Name(name) if name in self._loop_variables:
+                return self._loop_variables[name]
             case ast.Name(name) if name in WHOLE_RECORD:
                 return {"type": ["object", "null"], "properties": self._columns}
             case ast.Constant(value):
@@ -84,7 +87,7 @@ class _Inference:
             case ast.BoolOp(_, values):
                 return self._either(values)
             case ast.Subscript(whole, part) | ast.Call(ast.Attribute(whole, "get"), [part]):
-                return self._part(self.of(whole) or {}, part)
+                return self._part(whole, part)
         return self._result(node.func) if isinstance(node, ast.Call) else None
 
     def _arithmetic(self, left: ast.expr, operator: ast.AST, right: ast.expr) -> JsonSchema | None:
@@ -113,7 +116,13 @@ class _Inference:
         alike = [({"boolean"}, _BOOLEAN), ({"integer"}, _INTEGER), ({"integer", "number"}, _NUMBER)]
         return next((schema for allowed, schema in alike if kinds <= allowed), _STRING)
 
-    def _part(self, whole: JsonSchema, part: ast.expr) -> JsonSchema | None:
+    def _part(self, node: ast.expr, part: ast.expr) -> JsonSchema | None:
+        match node:
+            # The way to pick from an array of keys and values, such as GA4's parameters.
+            case ast.DictComp(_, value, [ast.comprehension(ast.Name(variable), items)]):
+                self._loop_variables[variable] = (self.of(items) or {}).get("items")
+                return self.of(value)
+        whole = self.of(node) or {}
         if kind_of(whole) == "array":
             return whole if isinstance(part, ast.Slice) else whole.get("items")
         if isinstance(part, ast.Constant) and kind_of(whole) == "object":

@@ -14,13 +14,40 @@ from tap_bigquery.commands.emulators import PROJECT
 _INTERVALS = {"P1D": relativedelta(days=1)}
 
 
-def assert_loaded(database, dataset, table):
+def _source(dataset, table):
+    """The schema and the rows of a table or a view."""
     options = {"api_endpoint": dataset.emulators.api}
     with bigquery.Client(PROJECT, AnonymousCredentials(), client_options=options) as client:
-        result = client.list_rows(f"{PROJECT}.{dataset.name}.{table}")
-        source = {row["id"]: _without_non_finite(dict(row)) for row in result}
+        found = client.get_table(f"{PROJECT}.{dataset.name}.{table}")
+        is_view = found.table_type == "VIEW"
+        result = client.query_and_wait(f"SELECT * FROM `{found}`") if is_view else client.list_rows(found)
+        return result.schema, [_without_non_finite(dict(row)) for row in result]
+
+
+def live_rows(database, schema, table):
+    return [row for row in database.rows(schema, table) if not row["_sdc_deleted_at"]]
+
+
+def assert_same_rows(database, dataset, table, sources):
+    """With no key to go by: each row of the `sources` is live in `table` just as many times."""
+    schemas, parts = zip(*(_source(dataset, source) for source in sources), strict=True)
+    expected = [row for part in parts for row in part]
+    loaded = [
+        _as_row({name: value for name, value in row.items() if not name.startswith("_sdc_")}, schemas[0])
+        for row in live_rows(database, dataset.name, table)
+    ]
+
+    assert len(loaded) == len(expected) > 0, table
+    for row in expected:
+        assert row in loaded, table
+        loaded.remove(row)
+
+
+def assert_loaded(database, dataset, table):
+    schema, source_rows = _source(dataset, table)
+    source = {row["id"]: row for row in source_rows}
     rows = database.rows(dataset.name, table)
-    loaded = {row["id"]: _as_row(row, result.schema) for row in rows}
+    loaded = {row["id"]: _as_row(row, schema) for row in rows}
 
     assert len(rows) == len(source) > 0
     for key, row in source.items():

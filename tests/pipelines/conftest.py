@@ -27,6 +27,15 @@ def meltano(installed_meltano, tap, tmp_path):
     return installed_meltano
 
 
+@pytest.fixture
+def meltano_for_guides(installed_meltano, tap, tmp_path):
+    """With no state or catalog, and no setting but the emulators' addresses."""
+    endpoints = {name: value for name, value in tap.config.items() if name.endswith("_endpoint")}
+    installed_meltano.reset(endpoints, output=tmp_path / "output")
+    installed_meltano.shell("rm -rf .meltano/meltano.db* .meltano/run")
+    return installed_meltano
+
+
 @pytest.fixture(scope="session")
 def database():
     with postgres.running() as running:

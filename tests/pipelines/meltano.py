@@ -53,13 +53,29 @@ class Meltano:
         project["plugins"]["extractors"][0].update(keys)
         path.write_text(yaml.safe_dump(project, sort_keys=False))
 
+    def merge(self, fragment):
+        """Lay part of a meltano.yml over the project's. Plugins are matched by name."""
+        path = self._folder / "meltano.yml"
+        path.write_text(yaml.safe_dump(_merged(yaml.safe_load(path.read_text()), fragment), sort_keys=False))
+
+    def report(self, path):
+        return json.loads((self._folder / path).read_text())
+
     def run(self, *arguments, status=0, **variables):
+        return self._execute([_MELTANO, *arguments], status, variables)
+
+    def shell(self, script, status=0):
+        return self._execute(
+            ["sh", "-ec", script], status, {"PATH": f"{_MELTANO.parent}:{os.environ['PATH']}"}
+        )
+
+    def _execute(self, command, status, variables):
         environment = offline_environment(self._folder)
         for name in os.environ:
             if name.startswith(("MELTANO_", "TARGET_")):
                 del environment[name]
         finished = subprocess.run(
-            [_MELTANO, *arguments],
+            command,
             cwd=self._folder,
             env=environment | _NO_CALLS_HOME | variables,
             stdin=subprocess.DEVNULL,
@@ -80,3 +96,11 @@ class Meltano:
             file.stem: [parse(line) for line in file.read_bytes().splitlines()]
             for file in self._output.glob("*.jsonl")
         }
+
+
+def _merged(base, over):
+    if isinstance(base, dict) and isinstance(over, dict):
+        return base | {key: _merged(base.get(key), value) for key, value in over.items()}
+    if isinstance(base, list) and all(isinstance(item, dict) for item in base):
+        return list(_merged(*({item["name"]: item for item in items} for items in (base, over))).values())
+    return over

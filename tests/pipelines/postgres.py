@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tests.support.command import offline_environment, parse
 
-_TARGET = Path(__file__).parents[2] / ".tools/target-postgres/bin/target-postgres"
+TARGET = Path(__file__).parents[2] / ".tools/target-postgres/bin/target-postgres"
 _USER = "postgres"
 
 
@@ -21,28 +21,38 @@ class Database:
     programs: Path
     port: int
 
+    @property
+    def connection(self):
+        """As the target's settings."""
+        return {
+            "host": "127.0.0.1",
+            "port": self.port,
+            "user": _USER,
+            "password": "unchecked",
+            "database": "postgres",
+        }
+
     def rows(self, schema, table):
-        """As PostgreSQL spells them in JSON, which keeps every digit."""
+        return self.query(f'SELECT * FROM "{schema}"."{table}"')
+
+    def query(self, select):
+        """The rows as PostgreSQL spells them in JSON, which keeps every digit."""
         connection = f"host=127.0.0.1 port={self.port} user={_USER} dbname=postgres client_encoding=UTF8"
-        query = f'SELECT to_jsonb(loaded) FROM "{schema}"."{table}" AS loaded'
+        query = f"SELECT to_jsonb(loaded) FROM ({select}) AS loaded"
         lines = subprocess.check_output([self.programs / "psql", "-XAt", "-c", query, connection])
         return [parse(line) for line in lines.splitlines()]
 
     def load(self, messages, schema, folder, **settings):
         """Returns the last state that the target confirms. The stream `a-b` goes to the table `b`."""
         config = {
-            "host": "127.0.0.1",
-            "port": self.port,
-            "user": _USER,
-            "password": "unchecked",
-            "database": "postgres",
+            **self.connection,
             "default_target_schema": schema,
             "add_record_metadata": False,
             "activate_version": False,
             **settings,
         }
         (folder / "target.json").write_text(json.dumps(config))
-        command = [_TARGET, "--config=target.json"]
+        command = [TARGET, "--config=target.json"]
         states = subprocess.check_output(
             command, input=messages, cwd=folder, env=offline_environment(folder), timeout=600
         )
