@@ -29,7 +29,7 @@ class Case:
         return replace(self.sized(stream_cap=STREAM_CAP if round_trip_ms else 0), round_trip_ms=round_trip_ms)
 
 
-_FLAT = Case("12 mixed columns", "flat", Project(2_000_000))
+_FLAT = Case("12 mixed columns", "flat", Project(3_000_000))
 _STREAM = "flat-table_0000"
 _PARQUET = {"encoding": {"format": "parquet", "compression": "none"}}
 _JSONL = {"encoding": {"format": "jsonl", "compression": "gzip"}}
@@ -41,7 +41,7 @@ def _flat(title, rows=1_500_000, route="storage", **settings):
 
 CASES = {
     "flat": _FLAT,
-    "jsonl": _flat("Batch files, jsonl.gz", 1_000_000, batch_config=_JSONL),
+    "jsonl": _flat("Batch files, jsonl.gz", 1_500_000, batch_config=_JSONL),
     "parquet": _flat("Batch files, Parquet", 3_000_000, batch_config=_PARQUET),
     "query": _flat("Incremental query", route="query"),
     "difference": _flat("LOG_BASED, every row updated", route="difference", skip_unchanged_tables=False),

@@ -32,10 +32,13 @@ _FOUR_DIGITS = _words(f"\0\0\0\0{number:04}" for number in range(10_000))
 _TWO_DIGITS = _words((f"{number:02}" for number in range(100)), size=2)
 
 
-def number(values: Numbers) -> Values:
+def number(values: Numbers) -> Piece:
     """Integers and finite floats. A float always has a point or an exponent."""
     if values.dtype == np.int64 and len(values) > _FEW and (narrow := _narrow(values)):
-        return _formatted(*narrow, pa.int64())
+        span, pick = narrow
+        if len(span) <= text.MOST_OPTIONS // 2:  # so few merge with the names on either side
+            return text.Choice(list(map(str, span.tolist())), pick)
+        return _formatted(span, pick, pa.int64())
     return _cut_at_commas(_listed(values))
 
 
@@ -88,7 +91,7 @@ def _dates(days: Numbers) -> Values:
 def _timestamps(microseconds: Numbers) -> pa.StringArray:
     minutes, within_minute = _divide(microseconds, 60 * 10**6)
     days, minute = _divide(minutes, 24 * 60)
-    second, fraction = _divide(within_minute, 10**6)
+    second, fraction = _divide(within_minute.astype(np.uint32), 10**6)
     first_four, last_two = _divide(fraction, 100)
     dates = _dates(days.astype(np.int32))
     date_words = np.frombuffer(arrays.contents(dates.array), [("month", "<u8"), ("day", "<u2")])
@@ -104,7 +107,8 @@ def _timestamps(microseconds: Numbers) -> pa.StringArray:
 def _divide(values: Numbers, divisor: int) -> tuple[Numbers, Numbers]:
     """Several times faster than `np.divmod`."""
     quotient = values // divisor
-    return quotient, values - quotient * divisor
+    remainder = quotient * divisor
+    return quotient, np.subtract(values, remainder, out=remainder)
 
 
 def decimal(array: pa.Array) -> list[Piece]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from tap_bigquery import arrays
 
-_MOST_OPTIONS = 64
+MOST_OPTIONS = 64
 _PICKS_PER_PART, _VALUE_BYTES_PER_PART = 120_000, 1 << 20
 _ABSENT = {text: pa.array([text]) for text in ("", "null")}
 
@@ -132,7 +132,7 @@ def _merge_choices(pieces: Iterable[Piece]) -> list[Piece]:
         if (
             isinstance(piece, Choice)
             and isinstance(last, Choice)
-            and len(last.options) * len(piece.options) <= _MOST_OPTIONS
+            and len(last.options) * len(piece.options) <= MOST_OPTIONS
         ):
             options = [left + right for left, right in itertools.product(last.options, piece.options)]
             if len(piece.options) == 1:
