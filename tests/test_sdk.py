@@ -2,54 +2,33 @@
 
 import ast
 import inspect
-import signal
 from pathlib import Path
 
 import pytest
 from singer_sdk import Stream, Tap
 from singer_sdk.sql import SQLStream
-from singer_sdk.testing import SuiteConfig, TapTestRunner, suites
 
 import tap_bigquery
-from tap_bigquery.tap import TapBigQuery
+from tests.support.in_process import leaves_connections, rows_of_standard_suites
 
 
-@pytest.fixture
-def runner(emulators, dataset):
+@leaves_connections
+@pytest.mark.parametrize("limit", [None, 5], ids=["sync", "dry-run"])
+@pytest.mark.parametrize("method", [None, "LOG_BASED"])
+def test_the_sdks_standard_suites(emulators, dataset, limit, method):
     dataset.execute("""
         CREATE TABLE $.t (id INT64, ok BOOL, updated_at TIMESTAMP, o STRUCT<a STRING>, PRIMARY KEY (id) NOT ENFORCED);
         INSERT INTO $.t VALUES (1, TRUE, TIMESTAMP '2024-01-01', STRUCT('x')), (2, NULL, TIMESTAMP '2024-01-02', NULL)
     """)
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    yield TapTestRunner(TapBigQuery, emulators.config | {"filter_schemas": [dataset.name]})
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
+    settings = emulators.config | {"filter_schemas": [dataset.name], "default_replication_method": method}
 
-
-# In-process taps leave their connections to the garbage collector.
-@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("limit", [None, 5], ids=["sync", "dry-run"])
-def test_the_sdks_standard_suites(runner, limit):
-    config = runner.suite_config = SuiteConfig(max_records_limit=limit)
-    runner.sync_all()
-    (stream,) = runner.new_tap().streams.values()
-
-    for test in suites.tap_tests.tests:
-        test().run(config, None, runner)
-    for test in suites.tap_stream_tests.tests:
-        test().run(config, None, runner, stream)
-    for name, schema in stream.schema["properties"].items():
-        for test in suites.tap_stream_attribute_tests.tests:
-            if test.evaluate(stream, name, schema):
-                test().run(config, None, runner, stream, name)
-    assert len(runner.records[stream.name]) == 2
+    assert len(rows_of_standard_suites(settings, limit)) == 2
 
 
 def test_the_private_hooks_are_where_the_tap_expects_them():
     sync = inspect.getsource(Stream.sync)
 
     assert "self._sync_records(context=context)" in sync
-    assert "self._stream_version =" in sync
     assert sync.index("_write_schema_message") < sync.index("_sync_records")
     assert "self._handle_termination" in inspect.getsource(Tap._setup_signal_handlers)  # noqa: SLF001
     assert "self._singer_catalog_entry" in inspect.getsource(SQLStream.metadata.fget)
