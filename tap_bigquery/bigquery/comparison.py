@@ -26,7 +26,7 @@ _EXACT = {
     "GEOGRAPHY": "ST_ASBINARY({0})",
     sql.BY_POSITION: "",
 }
-_EARLIER = "_tap_earlier"
+_EARLIER, _GROWN = "_tap_earlier", "_tap_grown"
 
 
 def statement(request: Request, select: Selector) -> Statement:
@@ -87,17 +87,21 @@ def _new_or_changed(request: Request, pick: NewOrChanged, select: Selector) -> S
         old_columns = (name for name in request.fields.names if name not in pick.new_columns)
         compared = request.narrowed(*(old_columns if pick.whole_rows else request.key_names))
         parts.append(_earlier_copies(compared, pick.since, pick.within, select))
-        where = ""
+        digested = f"SELECT *, {digest(compared.fields)} AS _tap_digest FROM {source}"
         if key and not pick.whole_rows:
             parts[-1], where = _from_lowest_change(
                 parts[-1], rows_in(compared, pick.within, select), compared, key, pick
             )
-        source = (
-            f"(SELECT *, {digest(compared.fields)} AS _tap_digest FROM {source}{where}) AS {ROW}\n"
-            f"LEFT JOIN {_EARLIER} ON {_EARLIER}.digest = {ROW}._tap_digest"
-        )
-        copy = f"{'ROW_NUMBER()' if pick.whole_rows else 'COUNT(*)'} OVER (PARTITION BY {ROW}._tap_digest)"
-        reasons.append(f"{copy} > IFNULL({_EARLIER}.copies, 0)")
+            # A window over each digest would put a whole day of a DATE key on one worker.
+            source = (
+                f"({digested}{where}) AS {ROW}\nLEFT JOIN {_GROWN} ON {_GROWN}.digest = {ROW}._tap_digest"
+            )
+            reasons.append(f"{_GROWN}.digest IS NOT NULL")
+        else:
+            source = f"({digested}) AS {ROW}\nLEFT JOIN {_EARLIER} ON {_EARLIER}.digest = {ROW}._tap_digest"
+            reasons.append(
+                f"ROW_NUMBER() OVER (PARTITION BY {ROW}._tap_digest) > IFNULL({_EARLIER}.copies, 0)"
+            )
     picked = " OR ".join(f"({reason})" for reason in reasons)
     if not (key and request.primary_keys):
         if not pick.since:
@@ -131,13 +135,14 @@ def _from_lowest_change(
     """Whole rows are scanned only from the lowest key that changed. A variable prunes, where a subquery would not."""
     column = qualified(key.field.name)
     columns = f"{digest(compared.fields)} AS digest, MIN({column}) AS least_key, COUNT(*) AS copies"
-    found = (
-        "SET _tap_lowest = (SELECT MIN(present.least_key)\n"
+    grown = (
+        f"CREATE TEMP TABLE {_GROWN} AS SELECT present.digest, present.least_key\n"
         f"FROM (SELECT {columns} FROM {keys.last} GROUP BY 1) AS present\n"
         f"LEFT JOIN {_EARLIER} ON {_EARLIER}.digest = present.digest\n"
-        f"WHERE present.copies > IFNULL({_EARLIER}.copies, 0))"
+        f"WHERE present.copies > IFNULL({_EARLIER}.copies, 0)"
     )
-    script = replace(script, earlier=(f"DECLARE _tap_lowest {key.type}", *script.earlier, found))
+    found = f"SET _tap_lowest = (SELECT MIN(least_key) FROM {_GROWN})"
+    script = replace(script, earlier=(f"DECLARE _tap_lowest {key.type}", *script.earlier, grown, found))
     wanted = [f"{column} >= _tap_lowest", f"{column} IS NULL"]
     if pick.resent:
         wanted.append(
