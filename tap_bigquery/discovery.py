@@ -1,6 +1,7 @@
 """Builds the catalog: tables, groups of daily shards, and custom queries."""
 
 import collections
+import contextlib
 import datetime as dt
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,7 +18,7 @@ from tap_bigquery.bigquery.shard_tables import INTRADAY
 from tap_bigquery.config.settings import Settings
 from tap_bigquery.errors import TapError
 from tap_bigquery.output.schema import object_schema
-from tap_bigquery.replication.shard_bookmark import SHARD_DATE, ShardBookmark, parse_day
+from tap_bigquery.replication.shard_bookmark import SHARD_DATE, ShardBookmark
 from tap_bigquery.sdk.catalog import FULL_TABLE, LOG_BASED, Entry, new_entry
 
 logger = logging.getLogger(__name__)
@@ -158,13 +159,13 @@ class Discovery:
     def _to_describe(self, name: str, tables: Days, method: str | None) -> Days:
         """The shards that a sync may read, newest first. The nearest stands in if there is none."""
         start, end = self._settings.start, self._settings.end
-        saved = None if method else self._bookmarks.get(name, {}).get("replication_key_value")
-        earliest = ShardBookmark(parse_day(str(saved))).earliest(
-            start and start.date(), self._settings.late_row_days
-        )
+        saved = ShardBookmark()
+        with contextlib.suppress(TapError):  # the stream reports it
+            saved = ShardBookmark.from_state({} if method else self._bookmarks.get(name, {}))
+        first, late_days = start and start.date(), self._settings.late_row_days
         last = (end - dt.timedelta(microseconds=1)).date() if end else dt.date.max
         days = sorted((day for day in tables if day <= last), reverse=True) or [min(tables)]
-        return {day: tables[day] for day in days if day >= min(earliest, days[0])}
+        return {day: tables[day] for day in days if day == days[0] or saved.is_due(day, first, late_days)}
 
     def _query_entry(self, query: Mapping[str, Any]) -> RawEntry:
         from tap_bigquery.bigquery.custom_query import describe_query

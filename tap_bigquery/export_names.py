@@ -13,7 +13,7 @@ _PATH = re.compile(
 
 
 @dataclass(frozen=True, slots=True, order=True)
-class Export:
+class ExportedFiles:
     """What one run left in one partition's folder."""
 
     id: str
@@ -44,16 +44,16 @@ def wildcard(path: str) -> str:
     return re.sub(r"\d+(?=-of-[^/]*$)", "*", path)
 
 
-def exports(paths: Iterable[str]) -> list[Export]:
+def exports(paths: Iterable[str]) -> list[ExportedFiles]:
     """Whole or not. Other files are left out."""
     groups = collections.defaultdict(list)
     for path in paths:
         if "-of-" in path and (match := _PATH.fullmatch(path)):
             groups[match["id"], match["folder"] or "", int(match["count"])].append(path)
-    return [Export(*key, tuple(found)) for key, found in groups.items()]
+    return [ExportedFiles(*key, tuple(found)) for key, found in groups.items()]
 
 
-def current_exports(paths: Iterable[str]) -> list[Export]:
+def current_exports(paths: Iterable[str]) -> list[ExportedFiles]:
     """For each folder that has any, its newest whole export, or else its newest."""
     ranked = sorted(exports(paths), key=lambda export: (export.is_whole, export))
     return list({export.folder: export for export in ranked}.values())

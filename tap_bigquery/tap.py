@@ -77,7 +77,7 @@ class TapBigQuery(ColumnarTap, SQLTap):
 
             warn_of_overridden_patterns(self.tap_connector.settings, self.entries.selected)
         if plan:
-            from tap_bigquery.commands.plan import print_plan
+            from tap_bigquery.commands.pricing import print_plan
 
             print_plan(self.columnar_streams, as_json=plan == "json", with_sql=sql)  # type: ignore[arg-type]
         elif sql:

@@ -1,8 +1,6 @@
 import json
 
-from tap_bigquery.config.settings import Settings
-from tap_bigquery.discovery import KIND, SHARDS, warn_of_overridden_patterns
-from tap_bigquery.sdk.catalog import Entry
+from tap_bigquery.discovery import KIND, SHARDS
 from tests.support.command import entry, metadata
 from tests.support.http_server import refusal
 
@@ -260,19 +258,16 @@ def test_a_view_is_typed_as_it_is_today(tap, dataset, servers):
     assert list(entry(tap.discover(), "t")["schema"]["properties"]) == ["s"]
 
 
-def test_patterns_that_a_catalog_overrides_are_named(caplog):
-    def selected(table, **root):
-        return Entry({"table_name": table, "metadata": [{"breadcrumb": [], "metadata": root}]})
+def test_patterns_that_a_catalog_overrides_are_named(tap, dataset):
+    names = ("orders", "logs_20240101", "events_20240101")
+    dataset.execute("".join(f"CREATE TABLE $.{name} AS SELECT 1 AS id;" for name in names))
+    catalog = tap.discover(sharded_tables=["events"])
 
-    entries = [selected("orders"), selected("logs_20240101"), selected("events", **{KIND: SHARDS})]
+    agreeing = tap.run(catalog=catalog, filter_tables=["orders", "logs_*", "events_2024*"])
+    overridden = tap.run(catalog=catalog, filter_tables=["orders"], sharded_tables=["logs"])
 
-    warn_of_overridden_patterns(
-        Settings(project_id="p", filter_tables=["orders", "logs_*", "events_2024*"]), entries
+    assert "overridden" not in agreeing.warnings
+    assert (
+        "filter_tables is overridden by the catalog, which selects events and 1 more" in overridden.warnings
     )
-    assert not caplog.text
-
-    warn_of_overridden_patterns(
-        Settings(project_id="p", filter_tables=["orders"], sharded_tables=["logs"]), entries
-    )
-    assert "filter_tables is overridden by the catalog, which selects logs_20240101 and 1 more" in caplog.text
-    assert "sharded_tables: 'logs' is overridden" in caplog.text
+    assert "sharded_tables: 'logs' is overridden" in overridden.warnings

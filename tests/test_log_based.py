@@ -252,6 +252,7 @@ def test_shards_are_compared_one_by_one_and_an_expired_one_keeps_its_rows(mirror
     ]
     assert len(second.rows()) == 3
     assert not versions(first)
+    assert first.state["bookmarks"][dataset.stream("log")]["changes"]["seen"].count("=") == 1
     assert not mirror.run().rows()
 
 

@@ -8,17 +8,17 @@ import random
 
 import pytest
 
-from tap_bigquery.replication import columns as remembered
+from tap_bigquery.replication import sent_columns
 from tap_bigquery.replication.bookmark import Bookmark
 from tap_bigquery.replication.copies import MOST_LOST_ATTEMPTS, Attempt, Copy, Update
 from tap_bigquery.replication.digests import CELLS, Digests, reaches_to
 from tap_bigquery.replication.frontier import Frontier
-from tap_bigquery.replication.history import Description, Seen, read_ledger, write_ledger
+from tap_bigquery.replication.history import Description, Seen, pack_seen, unpack_seen
 from tap_bigquery.replication.keys import KeyType
 from tap_bigquery.replication.policy import Policy, Scope
-from tap_bigquery.replication.probe import Columns, Question
-from tap_bigquery.replication.rules import is_below
+from tap_bigquery.replication.question import Columns, Question
 from tap_bigquery.replication.run import Arrivals, Run
+from tap_bigquery.replication.window import is_below
 from tests.support import warehouse
 from tests.support.histories import KINDS, Row, Table, by_key, newest
 
@@ -47,7 +47,7 @@ class IncrementalWorld:
         names = Row._fields[: 3 + table.has_extra]
         signatures = dict(zip(names, names, strict=True))
         keys = ("key", "id") if self.has_key else ("key",)
-        columns = Columns(signatures, keys, remembered.added(signatures, saved.columns))
+        columns = Columns(signatures, keys, sent_columns.added(signatures, saved.columns))
         scope = self.rng.choice(self.scopes)
         question = Question.of(policy, saved, scope, columns, has_history=not self.is_view)
         probed = self.snapshots[table.now] = list(table.rows)
@@ -349,10 +349,10 @@ def test_digests_fit_in_two_kilobytes_however_full(key_type):
         assert len(digests.to_text()) < 2200
 
 
-def test_ten_years_of_shards_take_a_short_ledger():
-    ledger = {day: Seen(START, 10**9, "0123456789ab") for day in range(730_000, 733_650)}
+def test_ten_years_of_shards_take_a_short_line():
+    tables = {day: Seen(START, 10**9, "0123456789ab") for day in range(730_000, 733_650)}
 
-    text = write_ledger(ledger)
+    text = pack_seen(tables)
 
     assert len(text) < 1100
-    assert {day: seen.at for day, seen in read_ledger(text).items()} == dict.fromkeys(ledger, START)
+    assert {day: seen.at for day, seen in unpack_seen(text).items()} == dict.fromkeys(tables, START)

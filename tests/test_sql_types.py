@@ -29,8 +29,8 @@ from tap_bigquery.replication.digests import Digests
 from tap_bigquery.replication.keys import KeyType
 from tap_bigquery.replication.picks import Difference, NewOrChanged, Snapshot
 from tap_bigquery.replication.policy import Policy
-from tap_bigquery.replication.probe import Question
-from tap_bigquery.replication.rules import Window
+from tap_bigquery.replication.question import Question
+from tap_bigquery.replication.window import Window
 
 NOW = dt.datetime(2024, 1, 1, tzinfo=dt.UTC)
 KEYS = {

@@ -18,7 +18,7 @@ from tap_bigquery.bigquery.sql import ROW, Selector, qualified
 from tap_bigquery.bigquery.statement import Statement, quote
 from tap_bigquery.events import DELETED_AT, ROW_ID
 from tap_bigquery.replication.picks import Difference, NewOrChanged, Snapshot
-from tap_bigquery.replication.rules import EVERY_ROW, Window, lowest
+from tap_bigquery.replication.window import EVERY_ROW, Window, lowest
 
 # JSON's null prints like SQL's, and GEOGRAPHY's text is rounded.
 _EXACT = {

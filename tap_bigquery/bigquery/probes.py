@@ -14,8 +14,8 @@ from tap_bigquery.bigquery.sql import Selector, qualified
 from tap_bigquery.bigquery.statement import Statement, parameter
 from tap_bigquery.replication.digests import HASH_BITS
 from tap_bigquery.replication.keys import FURTHEST_AHEAD, FURTHEST_BEHIND, Key, KeyType
-from tap_bigquery.replication.probe import ABOVE_THE_CELLS, Answer, Group, Question
-from tap_bigquery.replication.rules import Window
+from tap_bigquery.replication.question import ABOVE_THE_CELLS, Answer, Group, Question
+from tap_bigquery.replication.window import Window
 
 _HOUR = dt.timedelta(hours=1)
 _AHEAD = f"TIMESTAMP_ADD(CURRENT_TIMESTAMP(), INTERVAL {FURTHEST_AHEAD // _HOUR} HOUR)"
@@ -115,18 +115,8 @@ def _cell(key_type: KeyType, anchor: str, reaches: Sequence[int]) -> str:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Census:
-    """A table at one instant."""
-
-    now: dt.datetime
-    rows: int
-    bad_key: str | None
-    """A primary key that is NULL or repeats, as JSON."""
-
-
 def census(request: Request, select: Selector) -> Statement:
-    """Without primary keys it scans no column, and is free."""
+    """The instant, the rows, and as JSON a primary key that is NULL or repeats. Without keys it is free."""
     scanned = request.narrowed(*request.primary_keys)
     rows = comparison.rows_in(scanned, request.window, select)
     counted, source = "COUNT(*) AS row_count, CAST(NULL AS STRING)", rows.last

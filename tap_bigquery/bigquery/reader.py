@@ -24,7 +24,7 @@ from tap_bigquery.bigquery.storage_read import (
     session_schema,
 )
 from tap_bigquery.errors import TapError
-from tap_bigquery.replication.rules import EVERY_ROW, Window
+from tap_bigquery.replication.window import EVERY_ROW, Window
 from tap_bigquery.units import spell_bytes
 
 if TYPE_CHECKING:

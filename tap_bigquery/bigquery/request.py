@@ -10,7 +10,7 @@ from tap_bigquery.bigquery import types
 from tap_bigquery.bigquery.relation import KeyColumn, Relation
 from tap_bigquery.events import DELETED_AT, ROW_ID
 from tap_bigquery.replication.picks import Difference, NewOrChanged
-from tap_bigquery.replication.rules import EVERY_ROW, Window
+from tap_bigquery.replication.window import EVERY_ROW, Window
 
 IS_INSERT = "_sdc_is_insert"
 _DIFFERENCE_FIELDS = types.arrow_schema(

@@ -13,7 +13,7 @@ from tap_bigquery.bigquery.request import Clock, Instant, Request
 from tap_bigquery.bigquery.statement import Statement, literal, parameter, quote, table_path
 from tap_bigquery.bigquery.types import bigquery_type
 from tap_bigquery.replication.keys import KeyType
-from tap_bigquery.replication.rules import Window
+from tap_bigquery.replication.window import Window
 
 Selector = Callable[[Request], Statement]
 """Writes the SELECT of a request that has no pick. A stream's goes through its `build_query`."""

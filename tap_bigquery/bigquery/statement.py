@@ -10,8 +10,6 @@ from sqlalchemy_bigquery.base import BigQueryCompiler, BigQueryDialect, BigQuery
 
 from tap_bigquery.replication.keys import Key, KeyType
 
-Expression = sa.ColumnElement[Any]
-
 
 @dataclass(frozen=True, slots=True)
 class Statement:
@@ -106,7 +104,7 @@ def string_literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def parameter(name: str, key_type: KeyType, value: Key) -> Expression:
+def parameter(name: str, key_type: KeyType, value: Key) -> sa.ColumnElement[Any]:
     typed = bigquery.ScalarQueryParameter(name, key_type.value, _text(key_type, value))
     return sa.bindparam(name, typed, sa.types.NULLTYPE)
 

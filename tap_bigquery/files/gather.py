@@ -18,7 +18,7 @@ from tap_bigquery.files.reader import FormatReader, Rows
 _GROUP_BYTES, _BYTES_PER_PIECE = 256 << 10, 256
 
 
-class Piece(NamedTuple):
+class FileRows(NamedTuple):
     rows: Rows
     line_numbers: Any
     name: str
@@ -27,7 +27,7 @@ class Piece(NamedTuple):
 
 
 def batches(
-    pieces: Iterable[Piece], reader: FormatReader, wanted: Wanted, *, adds_info: bool
+    pieces: Iterable[FileRows], reader: FormatReader, wanted: Wanted, *, adds_info: bool
 ) -> Iterator[pa.RecordBatch]:
     for group in _groups(pieces):
         batch = _batch(group, reader, wanted)
@@ -41,8 +41,8 @@ def batches(
         yield batch
 
 
-def _groups(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
-    group: list[Piece] = []
+def _groups(pieces: Iterable[FileRows]) -> Iterator[list[FileRows]]:
+    group: list[FileRows] = []
     size, kind = 0, None
     for piece in pieces:
         rows, previous = piece.rows, kind
@@ -58,7 +58,7 @@ def _groups(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
         yield group
 
 
-def _batch(group: list[Piece], reader: FormatReader, wanted: Wanted) -> pa.RecordBatch:
+def _batch(group: list[FileRows], reader: FormatReader, wanted: Wanted) -> pa.RecordBatch:
     first, count = group[0], sum(piece.rows.length for piece in group)
     own = reader.columns([piece.rows for piece in group])
     found = {field.name: own[name] for name, field in wanted.match_file(first.name, first.rows.names).items()}
@@ -74,7 +74,7 @@ def _batch(group: list[Piece], reader: FormatReader, wanted: Wanted) -> pa.Recor
     return pa.record_batch(columns or {"": pa.nulls(count)})
 
 
-def _for_each_row(group: list[Piece], values: Sequence[Any], data_type: pa.DataType) -> pa.Array:
+def _for_each_row(group: list[FileRows], values: Sequence[Any], data_type: pa.DataType) -> pa.Array:
     if len(group) == 1:
         return pa.repeat(pa.scalar(values[0], data_type), group[0].rows.length)
     owners = np.repeat(np.arange(len(group)), [piece.rows.length for piece in group])

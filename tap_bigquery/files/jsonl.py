@@ -21,8 +21,8 @@ from tap_bigquery.files.reader import MOST_DEPTH, Faults, FormatReader, Rows, to
 from tap_bigquery.files.settings import FileSettings
 from tap_bigquery.files.unpack import Content
 
-Result = TypeVar("Result")
-Numbers = npt.NDArray[Any]
+Parsed = TypeVar("Parsed")
+LineNumbers = npt.NDArray[Any]
 
 _check_object = msgspec.json.Decoder(msgspec.defstruct("Object", [])).decode
 _STRING_OR_NON_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
@@ -95,10 +95,10 @@ class JsonLinesReader(FormatReader):
     def _parsed(
         self,
         content: Content,
-        parse: Callable[[list[bytes]], Result],
+        parse: Callable[[list[bytes]], Parsed],
         step: Callable[[], int],
         faults: Faults,
-    ) -> Iterator[tuple[Result, Numbers, int]]:
+    ) -> Iterator[tuple[Parsed, LineNumbers, int]]:
         """What `parse` makes of the good lines, `step()` at a time, their numbers and their block's size."""
         texts = json_array.as_lines(content.name, lines.decoded(content, self.settings.encoding))
         try:

@@ -17,7 +17,7 @@ from tap_bigquery.config.settings import parse_start_date
 from tap_bigquery.errors import trying_to
 from tap_bigquery.files import listing, types, unpack
 from tap_bigquery.files.columns import Wanted, respelled
-from tap_bigquery.files.gather import Piece
+from tap_bigquery.files.gather import FileRows
 from tap_bigquery.files.listing import ListedFile
 from tap_bigquery.files.reader import FormatReader
 from tap_bigquery.files.settings import FileSettings
@@ -86,7 +86,7 @@ class Source:
                 self._fields = list(pa.ipc.read_schema(pa.py_buffer(zlib.decompress(base64.b64decode(text)))))
         return digest == self._settings_digest
 
-    def pieces(self, file: ListedFile, wanted: Wanted) -> Iterator[Piece]:
+    def pieces(self, file: ListedFile, wanted: Wanted) -> Iterator[FileRows]:
         with self._contents(file) as contents:
             for content in contents:
                 done = 0
@@ -97,7 +97,7 @@ class Source:
                     if numbers is None:
                         numbers = np.arange(done + 1, (done := done + rows.length) + 1)
                     if rows.length:
-                        yield Piece(rows, numbers, content.name, file, self._folders(file))
+                        yield FileRows(rows, numbers, content.name, file, self._folders(file))
         self.store.finish(file)
 
     def _folders(self, file: ListedFile) -> dict[str, str | None]:

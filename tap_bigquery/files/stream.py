@@ -114,7 +114,7 @@ class FileStream(ColumnarStream):
         finally:
             self._report(list(wanted.unknown))
 
-    def _round(self, wanted: Wanted) -> Iterator[gather.Piece]:
+    def _round(self, wanted: Wanted) -> Iterator[gather.FileRows]:
         """Ends early at a failure, so that the files before it are delivered and saved."""
         budget = max(_LEAST_ROUND_BYTES, _ROUND_TO_STATE * VERSION_LENGTH * len(self._ledger or ()))
         try:

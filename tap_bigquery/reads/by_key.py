@@ -21,14 +21,14 @@ from tap_bigquery.reads.runner import NoHistoryError
 from tap_bigquery.reads.sessions import Answered, Completed
 from tap_bigquery.reads.staged_view import StagedView
 from tap_bigquery.reads.strategy import Part, Situation, Strategy, signatures
-from tap_bigquery.replication import columns as remembered
+from tap_bigquery.replication import sent_columns
 from tap_bigquery.replication.bookmark import Bookmark
 from tap_bigquery.replication.history import ALWAYS_CHANGED, SETTLING, Description, Seen
 from tap_bigquery.replication.picks import NewOrChanged
 from tap_bigquery.replication.policy import ALWAYS_AFFORDABLE_BYTES, Policy, Scope
-from tap_bigquery.replication.probe import Columns
-from tap_bigquery.replication.rules import Window, highest
+from tap_bigquery.replication.question import Columns
 from tap_bigquery.replication.run import Arrivals, Run
+from tap_bigquery.replication.window import Window, highest
 
 # With the batch that crosses it, under 50,000. Each STATE may make a target flush.
 _ROWS_BETWEEN_CHECKPOINTS = 25_000
@@ -234,7 +234,7 @@ class ByKey(Strategy):
         columns = signatures(self._request.with_key().fields)
         keys = self._request.key_names
         return Columns(
-            columns, keys, tuple(n for n in remembered.added(columns, self._saved.columns) if n not in keys)
+            columns, keys, tuple(n for n in sent_columns.added(columns, self._saved.columns) if n not in keys)
         )
 
     @functools.cached_property

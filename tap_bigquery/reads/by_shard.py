@@ -17,7 +17,7 @@ from tap_bigquery.reads import key_log
 from tap_bigquery.reads.plan import Cause, Fallback, Plan, Step
 from tap_bigquery.reads.runner import NoHistoryError
 from tap_bigquery.reads.strategy import Part, Situation, Strategy, census_step, clock_for, signatures
-from tap_bigquery.replication import columns as remembered
+from tap_bigquery.replication import sent_columns
 from tap_bigquery.replication.history import SETTLING, Description, Seen
 from tap_bigquery.replication.keys import KeyType
 from tap_bigquery.replication.picks import NewOrChanged, Snapshot
@@ -44,7 +44,7 @@ class ByShard(Strategy):
         super().__init__(situation)
         self._parts, self._saved, self._late_days = parts, saved, situation.settings.late_row_days
         self._columns = signatures(fields, typed=False)
-        self._new_columns = {name.casefold() for name in remembered.added(self._columns, saved.columns)}
+        self._new_columns = {name.casefold() for name in sent_columns.added(self._columns, saved.columns)}
 
     @override
     def plan(self) -> Plan:
@@ -64,7 +64,7 @@ class ByShard(Strategy):
         }
         bookmark = replace(self._saved, seen={**self._seen, **still}, made_for=self._situation.source)
         if bookmark.columns is None:
-            bookmark = replace(bookmark, columns=remembered.remember(self._columns), start=start)
+            bookmark = replace(bookmark, columns=sent_columns.remember(self._columns), start=start)
         if self._new_columns:
             key_log.resync(self._logger, ", ".join(sorted(self._new_columns)), "shards before late_row_days")
         for part in self._due:
@@ -73,7 +73,7 @@ class ByShard(Strategy):
             yield Checkpoint(bookmark.to_state())
         if bookmark.start and (start is None or start < bookmark.start):
             bookmark = replace(bookmark, start=start)
-        yield Checkpoint(replace(bookmark, columns=remembered.remember(self._columns)).to_state())
+        yield Checkpoint(replace(bookmark, columns=sent_columns.remember(self._columns)).to_state())
 
     @override
     def sample_parts(self) -> list[Part]:

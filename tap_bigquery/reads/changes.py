@@ -1,5 +1,6 @@
 """LOG_BASED: inserts, updates and deletes, found by comparing snapshots."""
 
+import datetime as dt
 import functools
 import logging
 from collections.abc import Callable, Generator
@@ -28,7 +29,7 @@ _PROBES_AT_ONCE = 8
 
 
 @dataclass(frozen=True, slots=True)
-class Destination:
+class Target:
     """What LOG_BASED needs to know of where its rows go."""
 
     made_for: str
@@ -44,14 +45,12 @@ class Destination:
 class Changes(Strategy):
     """Either goes on from the saved copy, or makes a fresh one under a new version."""
 
-    def __init__(
-        self, situation: Situation, parts: list[Part], destination: Destination, journal: Journal
-    ) -> None:
+    def __init__(self, situation: Situation, parts: list[Part], target: Target, journal: Journal) -> None:
         super().__init__(situation)
-        self._parts, self._destination, self._journal = parts, destination, journal
+        self._parts, self._target, self._journal = parts, target, journal
         self._saved = Copy.from_state(situation.state)
         self._staged = self._staged_view()
-        self._least_version = max(destination.versions_of_mates(), default=0)
+        self._least_version = max(target.versions_of_mates(), default=0)
         self.changes = {"inserts": 0, "updates": 0, "deletes": 0}
 
     @override
@@ -106,7 +105,7 @@ class Changes(Strategy):
                     raise NoHistoryError("There is no snapshot to compare.")  # noqa: TRY301
                 has_noted = yield from self._send(update, part, step, seen, has_noted=has_noted)
             except NoHistoryError as error:
-                if len(parts) == 1 or not self._destination.why_not_activated:
+                if len(parts) == 1 or not self._target.why_not_activated:
                     return f"{Cause.NO_HISTORY}: {error}".rstrip("."), has_noted
                 self._logger.warning(
                     "Sending %s whole, so its deletes are missed, because %s: %s",
@@ -140,8 +139,8 @@ class Changes(Strategy):
     def _afresh(
         self, why: str | None, parts: list[Part], seen: dict[int, Seen], *, has_noted: bool
     ) -> Events:
-        destination, saved = self._destination, self._saved
-        version = max(destination.new_version, self._least_version, saved.version + 1 if saved else 0)
+        target, saved = self._target, self._saved
+        version = max(target.new_version, self._least_version, saved.version + 1 if saved else 0)
         if saved and self._update:
             self._logger.warning("Making a fresh copy, because %s.", why)
             lost = len(self._update.lost) + has_noted
@@ -154,12 +153,12 @@ class Changes(Strategy):
         yield Versioned(version)
         for part in parts:
             yield from self._counted(part, self._copy_step(_at(part, seen[part.number]), part))
-        yield from self._finish(Copy(version, destination.made_for, seen, is_active=False))
+        yield from self._finish(Copy(version, target.made_for, seen, is_active=False))
 
     def _finish(self, copy: Copy) -> Events:
         if not copy.is_active:
-            why = self._destination.why_not_activated
-            if not why and set(self._destination.versions_of_mates()) - {copy.version}:
+            why = self._target.why_not_activated
+            if not why and set(self._target.versions_of_mates()) - {copy.version}:
                 why = "a stream that may share its table has yet to make its own copy"
             if not why:
                 yield Versioned(copy.version)
@@ -183,17 +182,25 @@ class Changes(Strategy):
             yield event
 
     def _census(self, parts: list[Part]) -> dict[int, Seen]:
-        """Every part is checked before any row goes."""
+        """Every part is checked before any row goes. Shards share one instant, which keeps STATE short."""
+        first = next((part for part in parts if not part.relation.is_streaming), None)
+        seen = {first.number: self._count(first, None)} if first else {}
+        shared = seen[first.number].at if first else None
+        others = [part for part in parts if part is not first]
         with thread_pool(_PROBES_AT_ONCE) as pool:
-            return dict(zip((part.number for part in parts), pool.map(self._count, parts), strict=True))
+            counted = pool.map(lambda part: self._count(part, shared), others)
+            return seen | dict(zip((part.number for part in others), counted, strict=True))
 
-    def _count(self, part: Part) -> Seen:
+    def _count(self, part: Part, instant: dt.datetime | None) -> Seen:
         earlier = self._saved.seen.get(part.number, Seen()).at if self._saved else None
-        request = replace(part.request, as_of=clock_for(part.relation, earlier))
+        clock = clock_for(part.relation, earlier)
+        request = replace(
+            part.request, as_of=Instant(instant) if instant and not clock.seconds_behind else clock
+        )
         (now, rows, bad_key), has_history = self._situation.probe(census_step(request))
         if bad_key is not None:
             where = f" in {part.relation.reference.table_id}" * (len(self._parts) > 1)
-            example = "" if self._destination.masks_keys else f", such as {_spelled(bad_key, request)}"
+            example = "" if self._target.masks_keys else f", such as {_spelled(bad_key, request)}"
             raise TapError(
                 f"LOG_BASED needs a primary key that is unique and never NULL, and some{where} are not{example}. "
                 "Mend the rows, or set stream_options.primary_keys to other columns, or to [] for no key."
@@ -209,14 +216,14 @@ class Changes(Strategy):
             return None
         if not difference.earlier:
             return self._copy_step(request, part)
-        pick = replace(difference, has_row_id=self._destination.has_row_id, salt=part.number)
+        pick = replace(difference, has_row_id=self._target.has_row_id, salt=part.number)
         return self._planner.comparison(replace(request, pick=pick), "compared with the last run's snapshot")
 
     def _copy_step(self, request: Request, part: Part) -> Step:
         return self._planner.whole(self._for_a_copy(request, part))
 
     def _for_a_copy(self, request: Request, part: Part) -> Request:
-        has_row_id = self._destination.has_row_id
+        has_row_id = self._target.has_row_id
         return replace(request, pick=Difference(has_row_id=True, salt=part.number) if has_row_id else None)
 
     def _due(self, parts: list[Part]) -> list[Part]:
@@ -240,7 +247,7 @@ class Changes(Strategy):
             return "a stream that may share its table has made one"
         if self._update.saved.staged_as != (self._staged.name if self._staged else None):
             return "it has changed between a table and a view"
-        return self._update.why_afresh(self._destination.made_for)
+        return self._update.why_afresh(self._target.made_for)
 
     def _described(self, part: Part) -> Description:
         return self._situation.described(part.relation)

@@ -9,7 +9,7 @@ from tap_bigquery.bigquery.reader import Reader, Result, estimated_bytes
 from tap_bigquery.bigquery.relation import KeyColumn, Relation
 from tap_bigquery.bigquery.request import Request
 from tap_bigquery.reads.plan import Route, Step
-from tap_bigquery.replication.rules import Window
+from tap_bigquery.replication.window import Window
 
 if TYPE_CHECKING:
     from tap_bigquery.bigquery.probes import Survey

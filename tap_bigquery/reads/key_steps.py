@@ -12,9 +12,9 @@ from tap_bigquery.replication.bookmark import Bookmark
 from tap_bigquery.replication.keys import Key
 from tap_bigquery.replication.picks import NewOrChanged
 from tap_bigquery.replication.policy import Policy, Scope
-from tap_bigquery.replication.probe import Columns, Question
-from tap_bigquery.replication.rules import Window, lowest
+from tap_bigquery.replication.question import Columns, Question
 from tap_bigquery.replication.run import Run
+from tap_bigquery.replication.window import Window, lowest
 
 # A sorted result has one read stream. From here on that costs more time than a restart would.
 _LEAST_UNSORTED_ROWS = 200_000

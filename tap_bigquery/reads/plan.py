@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tap_bigquery.bigquery.request import Request
-from tap_bigquery.replication.probe import Question
+from tap_bigquery.replication.question import Question
 
 
 class Route(enum.StrEnum):

@@ -8,7 +8,7 @@ from tap_bigquery.bigquery.request import Request
 from tap_bigquery.reads.plan import Cause, Fallback, Route, Scan, Step
 from tap_bigquery.replication.keys import KeyType
 from tap_bigquery.replication.picks import Difference, NewOrChanged
-from tap_bigquery.replication.rules import Window
+from tap_bigquery.replication.window import Window
 
 # One worker does a query's final sort, and it fails at a few gigabytes.
 WINDOW_BYTES = 2 << 30

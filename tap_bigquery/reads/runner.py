@@ -14,7 +14,7 @@ from tap_bigquery.events import Ready
 from tap_bigquery.reads.extractor import Extractor
 from tap_bigquery.reads.plan import Cause, Route, Step
 from tap_bigquery.reads.planner import Planner
-from tap_bigquery.reads.sessions import Answered, Rows, job_rows, renewing, table_rows
+from tap_bigquery.reads.sessions import Answered, RowEvents, job_rows, renewing, table_rows
 from tap_bigquery.replication.picks import Difference
 
 
@@ -29,11 +29,11 @@ class Runner:
     logger: logging.Logger
     routes_taken: list[Route] = field(default_factory=list)
 
-    def run(self, steps: Iterable[Step]) -> Rows:
+    def run(self, steps: Iterable[Step]) -> RowEvents:
         for step in steps:
             yield from self._or_fallback(step)
 
-    def _or_fallback(self, step: Step) -> Rows:
+    def _or_fallback(self, step: Step) -> RowEvents:
         """After the first row there is no going back."""
         has_sent = False
         try:
@@ -63,7 +63,7 @@ class Runner:
         if route not in self.routes_taken:
             self.routes_taken.append(route)
 
-    def _rows(self, step: Step) -> Rows:
+    def _rows(self, step: Step) -> RowEvents:
         request, extractor = step.request, self.extractor
         if step.route in (Route.STORAGE_READ, Route.SLICES, Route.REST):
             yield Ready(
@@ -79,7 +79,7 @@ class Runner:
             case Route.REST:
                 yield from extractor.reader.list_rows(request.relation, request.fields, request.limit)
             case Route.WINDOWS if request.key:
-                from tap_bigquery.reads.windows import WindowedRead
+                from tap_bigquery.reads.windowed_read import WindowedRead
 
                 yield from WindowedRead(self.extractor, self.planner, self.run, self.logger, step).events()
             case Route.STAGED:
@@ -87,7 +87,7 @@ class Runner:
             case route:
                 yield from renewing(lambda rest: job_rows(extractor, rest, route), request, self.logger)
 
-    def _staged(self, request: Request) -> Rows:
+    def _staged(self, request: Request) -> RowEvents:
         with self.extractor.staged(request) as copy:
             rows = copy.relation.rows
             yield Answered(rows, request.window)

@@ -17,7 +17,7 @@ from tap_bigquery.reads.extractor import Extractor
 from tap_bigquery.reads.plan import Route
 from tap_bigquery.replication.frontier import Frontier
 from tap_bigquery.replication.keys import Key
-from tap_bigquery.replication.rules import Window, is_below
+from tap_bigquery.replication.window import Window, is_below
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +35,10 @@ class Completed:
     ends_window: bool = False
 
 
-Rows = Generator[pa.RecordBatch | Ready | FinishedFiles | Completed]
+RowEvents = Generator[pa.RecordBatch | Ready | FinishedFiles | Completed]
 
 
-def job_rows(extractor: Extractor, request: Request, route: Route) -> Rows:
+def job_rows(extractor: Extractor, request: Request, route: Route) -> RowEvents:
     """An export and an unsorted query complete no key before their end."""
     key = request.key if request.ordered and route is Route.QUERY else None
     frontier = Frontier()
@@ -52,7 +52,7 @@ def job_rows(extractor: Extractor, request: Request, route: Route) -> Rows:
                 yield Completed(frontier.completed)
 
 
-def table_rows(extractor: Extractor, request: Request) -> Rows:
+def table_rows(extractor: Extractor, request: Request) -> RowEvents:
     """Straight from the table, by Storage Read."""
     reader = extractor.reader
     session = reader.open_table(
@@ -62,11 +62,11 @@ def table_rows(extractor: Extractor, request: Request) -> Rows:
 
 
 def renewing(
-    read: Callable[[Request], Rows],
+    read: Callable[[Request], RowEvents],
     request: Request,
     logger: logging.Logger,
     divide: Callable[[Window], list[Window]] = lambda window: [window],
-) -> Rows:
+) -> RowEvents:
     """A session lasts six hours. Read on from the last complete key, or in smaller windows, or once more."""
     # Rows of an incremental stream may repeat, since a failed run would repeat them too.
     may_repeat = bool(request.primary_keys or request.pick or request.is_incremental)

@@ -11,13 +11,15 @@ from tap_bigquery.bigquery.relation import KeyColumn
 from tap_bigquery.bigquery.request import Instant, Request
 from tap_bigquery.reads.extractor import Extractor
 from tap_bigquery.reads.planner import MOST_UNPRUNED_SLICES, SESSION_ROWS
-from tap_bigquery.reads.sessions import Rows, renewing, table_rows
-from tap_bigquery.replication.rules import EVERY_ROW, Window
+from tap_bigquery.reads.sessions import RowEvents, renewing, table_rows
+from tap_bigquery.replication.window import EVERY_ROW, Window
 
 _SESSION_SECONDS = 3 * 3600
 
 
-def read_in_slices(extractor: Extractor, request: Request, key: KeyColumn, logger: logging.Logger) -> Rows:
+def read_in_slices(
+    extractor: Extractor, request: Request, key: KeyColumn, logger: logging.Logger
+) -> RowEvents:
     """Each slice is sized by how fast the target took the one before."""
     relation = request.relation
     extractor.reader.open_table(relation, request.fields)  # fails for free if Storage Read cannot be used

@@ -19,9 +19,9 @@ from tap_bigquery.events import Events
 from tap_bigquery.reads.plan import Cause, Fallback, Plan, Route, Scan, Step
 from tap_bigquery.reads.planner import Planner
 from tap_bigquery.reads.runner import Runner, means_no_history
-from tap_bigquery.reads.sessions import Completed, Rows
+from tap_bigquery.reads.sessions import Completed, RowEvents
 from tap_bigquery.replication.history import ALWAYS_CHANGED, Description
-from tap_bigquery.replication.state import fingerprint
+from tap_bigquery.replication.state_entry import fingerprint
 
 # Whether a snapshot of freshly streamed rows reads the same twice is unconfirmed.
 _STREAMING_LAG_SECONDS = 60
@@ -41,7 +41,7 @@ class Part:
     def relation(self) -> Relation:
         return self.request.relation
 
-    def events(self, rows: Rows) -> Events:
+    def events(self, rows: RowEvents) -> Events:
         try:
             for event in rows:
                 if not isinstance(event, Completed):

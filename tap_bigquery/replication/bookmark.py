@@ -7,18 +7,18 @@ from typing import Any, Self
 import msgspec
 
 from tap_bigquery.errors import TapError
-from tap_bigquery.replication import state as states
+from tap_bigquery.replication import state_entry
 from tap_bigquery.replication.digests import Digests
-from tap_bigquery.replication.history import Seen, read_ledger, write_ledger
+from tap_bigquery.replication.history import Seen, pack_seen, unpack_seen
 from tap_bigquery.replication.keys import Key, KeyType
-from tap_bigquery.replication.rules import Window
+from tap_bigquery.replication.window import Window
 
 _KIND = "key"
 _JsonKey = str | int | None
 _NO_END = 2**63 - 1
 
 
-class _Saved(states.Changes):
+class _Saved(state_entry.StateEntry):
     type: KeyType
     bookmark: _JsonKey
     unfinished: bool
@@ -68,7 +68,7 @@ class Bookmark:
             return cls(
                 value, digests=None if value is None else _format_1_counts(state.get("late_rows"), key_type)
             )
-        saved = states.read_changes(state, _KIND, _Saved)
+        saved = state_entry.read_changes(state, _KIND, _Saved)
         # A bookmark that someone has moved is taken as it stands.
         if saved is None or saved.bookmark != given:
             return cls(value)
@@ -78,12 +78,12 @@ class Bookmark:
         def key(text: _JsonKey) -> Key | None:
             return None if text is None else key_type.from_json(text)
 
-        with states.reading("changes"):
+        with state_entry.reading("changes"):
             anchor = key(saved.anchor)
             return cls(
                 value,
                 saved.unfinished,
-                read_ledger(saved.seen)[0],
+                unpack_seen(saved.seen)[0],
                 tuple((Window(key(lower), key(upper)), rows) for lower, upper, rows in saved.counts),
                 Digests.from_text(saved.digests, anchor, key_type)
                 if saved.digests and anchor is not None
@@ -105,7 +105,7 @@ class Bookmark:
             type=key_type,
             bookmark=text(self.value),
             unfinished=self.unfinished,
-            seen=write_ledger({0: self.seen}),
+            seen=pack_seen({0: self.seen}),
             counts=[(text(window.lower), text(window.upper), rows) for window, rows in self.counts],
             anchor=text(self.digests.anchor) if self.digests else None,
             digests=self.digests.to_text() if self.digests else None,
@@ -122,8 +122,8 @@ def _format_1_counts(saved: Any, key_type: KeyType) -> Digests | None:
     """Its bands of row counts are cells without hashes."""
     if saved is None:
         return None
-    with states.reading("late_rows"):
-        states.require_format(saved, 1)
+    with state_entry.reading("late_rows"):
+        state_entry.require_format(saved, 1)
         if saved["type"] != key_type:
             return None
         anchor = key_type.from_json(saved["anchor"])

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import msgspec
 
-from tap_bigquery.replication import state as states
-from tap_bigquery.replication.history import Description, Ledger, Seen, read_ledger, write_ledger
+from tap_bigquery.replication import state_entry
+from tap_bigquery.replication.history import Description, Seen, SeenTables, pack_seen, unpack_seen
 from tap_bigquery.replication.picks import Difference, Snapshot
 
 _KIND = "copy"
@@ -16,7 +16,7 @@ _KIND = "copy"
 MOST_LOST_ATTEMPTS = 3
 
 
-class _Saved(states.Changes):
+class _Saved(state_entry.StateEntry):
     version: int
     journal: str
     attempts: int
@@ -29,16 +29,16 @@ class _Saved(states.Changes):
 class Attempt:
     """A run's note that it is about to send rows, made where the loss of its STATE cannot erase it."""
 
-    seen: Ledger | None = None
+    seen: SeenTables | None = None
     """None for a fresh copy, and for a note that cannot be read."""
 
     def to_text(self) -> str:
-        return "fresh copy" if self.seen is None else write_ledger(self.seen)
+        return "fresh copy" if self.seen is None else pack_seen(self.seen)
 
     @classmethod
     def from_text(cls, text: str) -> Self:
         try:
-            return cls(read_ledger(text))
+            return cls(unpack_seen(text))
         except (ValueError, LookupError):
             return cls()
 
@@ -49,7 +49,7 @@ class Copy:
 
     version: int
     made_for: str
-    seen: Ledger
+    seen: SeenTables
     journal: str = field(default_factory=lambda: secrets.token_hex(8))
     attempts: int = 0
     staged_as: str | None = None
@@ -58,10 +58,10 @@ class Copy:
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self | None:
-        if (saved := states.read_changes(state, _KIND, _Saved)) is None:
+        if (saved := state_entry.read_changes(state, _KIND, _Saved)) is None:
             return None
-        with states.reading("changes"):
-            seen = read_ledger(saved.seen)
+        with state_entry.reading("changes"):
+            seen = unpack_seen(saved.seen)
         return cls(
             saved.version,
             saved.made_for,
@@ -79,14 +79,14 @@ class Copy:
             version=self.version,
             journal=self.journal,
             attempts=self.attempts,
-            seen=write_ledger(self.seen),
+            seen=pack_seen(self.seen),
             staged_as=self.staged_as,
             is_active=self.is_active,
         )
         return {"changes": msgspec.to_builtins(saved)}
 
     def attempt_id(self, later_by: int) -> str:
-        return f"tap_bigquery_attempt_{states.fingerprint(self.journal, size=12)}_{self.attempts + later_by}"
+        return f"tap_bigquery_attempt_{state_entry.fingerprint(self.journal, size=12)}_{self.attempts + later_by}"
 
     def lost_attempts(self, find: Callable[[str], Attempt | None]) -> tuple[Attempt, ...]:
         """Those made from this state or from one that followed it, up to one more than can be mended."""
@@ -124,17 +124,20 @@ class Update:
 
     def difference(self, number: int) -> Difference | None:
         """None if the table has been sent, but there is no history of how it was then."""
-        ledgers = [self.saved.seen, *(attempt.seen or {} for attempt in self.lost)]
-        earlier = [ledger[number] for ledger in ledgers if number in ledger]
+        snapshots_sent = [self.saved.seen, *(attempt.seen or {} for attempt in self.lost)]
+        earlier = [tables[number] for tables in snapshots_sent if number in tables]
         if any(seen.at is None for seen in earlier):
             return None
         snapshots = {seen.at: Snapshot(seen.at, seen.rows) for seen in earlier if seen.at}
         return Difference(tuple(snapshots.values()), every_row=number not in self.saved.seen)
 
-    def after(self, compared: Ledger, *, has_sent: bool) -> Copy:
+    def after(self, compared: SeenTables, *, has_sent: bool) -> Copy:
+        # Unchanged shards move to one instant, which keeps STATE short.
+        earliest = min((table.at for table in self.tables.values() if table.at), default=None)
+        tables = {number: replace(table, at=earliest) for number, table in self.tables.items()}
         # A shard that has gone keeps its rows in the destination, and no history if it comes back.
         seen = {
-            number: seen.still(self.tables[number]) if number in self.tables else Seen(mark=None)
+            number: seen.still(tables[number]) if number in tables else Seen(mark=None)
             for number, seen in self.saved.seen.items()
         }
         attempts = self.saved.attempts + len(self.lost) + has_sent

@@ -49,41 +49,41 @@ class Seen:
         return replace(self, at=at, mark=table.mark)
 
 
-Ledger = Mapping[int, Seen]
+SeenTables = Mapping[int, Seen]
 """By a shard's day, as an ordinal. A lone table is number 0."""
 
 
-def write_ledger(ledger: Ledger) -> str:
+def pack_seen(tables: SeenTables) -> str:
     """`instant=ranges;...|number:mark:rows;...`, so that years of shards take a line."""
     by_instant: dict[dt.datetime | None, list[int]] = {}
-    for number, seen in sorted(ledger.items()):
+    for number, seen in sorted(tables.items()):
         by_instant.setdefault(seen.at, []).append(number)
     instants = (
         f"{(at - _EPOCH) // _MICROSECOND if at else ''}={_ranges(numbers)}"
         for at, numbers in by_instant.items()
     )
     # A later shard is likelier to change. Without its mark, a shard is judged by its modification time.
-    marked = [number for number in sorted(ledger, reverse=True) if ledger[number].mark is not None]
+    marked = [number for number in sorted(tables, reverse=True) if tables[number].mark is not None]
     details = (
-        f"{number}:{ledger[number].mark}:{'' if ledger[number].rows is None else ledger[number].rows}"
+        f"{number}:{tables[number].mark}:{'' if tables[number].rows is None else tables[number].rows}"
         for place, number in enumerate(marked)
-        if place < _MOST_MARKS or ledger[number].at is None
+        if place < _MOST_MARKS or tables[number].at is None
     )
     return f"{';'.join(instants)}|{';'.join(details)}"
 
 
-def read_ledger(text: str) -> dict[int, Seen]:
+def unpack_seen(text: str) -> dict[int, Seen]:
     instants, details = (filter(None, part.split(";")) for part in text.split("|"))
-    ledger: dict[int, Seen] = {}
+    tables: dict[int, Seen] = {}
     for instant, ranges in (group.split("=") for group in instants):
         seen = Seen(_EPOCH + int(instant) * _MICROSECOND if instant else None, mark=None)
         for first, _, last in (span.partition("-") for span in ranges.split(",")):
             if int(last or first) > dt.date.max.toordinal():
                 raise ValueError(last)
-            ledger |= dict.fromkeys(range(int(first), int(last or first) + 1), seen)
+            tables |= dict.fromkeys(range(int(first), int(last or first) + 1), seen)
     for number, mark, rows in (detail.split(":") for detail in details):
-        ledger[int(number)] = Seen(ledger[int(number)].at, int(rows) if rows else None, mark)
-    return ledger
+        tables[int(number)] = Seen(tables[int(number)].at, int(rows) if rows else None, mark)
+    return tables
 
 
 def _ranges(numbers: Iterable[int]) -> str:

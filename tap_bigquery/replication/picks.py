@@ -3,7 +3,7 @@
 import datetime as dt
 from dataclasses import dataclass
 
-from tap_bigquery.replication.rules import EVERY_ROW, Window
+from tap_bigquery.replication.window import EVERY_ROW, Window
 
 
 @dataclass(frozen=True, slots=True)

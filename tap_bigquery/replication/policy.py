@@ -9,7 +9,7 @@ from tap_bigquery.replication import digests
 from tap_bigquery.replication.bookmark import Bookmark
 from tap_bigquery.replication.keys import Key, KeyType
 from tap_bigquery.replication.picks import NewOrChanged, Snapshot
-from tap_bigquery.replication.rules import Window, highest, is_below, lowest
+from tap_bigquery.replication.window import Window, highest, is_below, lowest
 
 ALWAYS_AFFORDABLE_BYTES = 256 << 20
 MOST_PLAIN_QUERIES = 3

@@ -5,15 +5,15 @@ import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from tap_bigquery.replication import columns as remembered
+from tap_bigquery.replication import sent_columns
 from tap_bigquery.replication.bookmark import Bookmark
 from tap_bigquery.replication.digests import Digests, add_up
 from tap_bigquery.replication.history import ALWAYS_CHANGED, Seen
 from tap_bigquery.replication.keys import Key
 from tap_bigquery.replication.picks import NewOrChanged, Snapshot
 from tap_bigquery.replication.policy import Policy, Scope
-from tap_bigquery.replication.probe import Answer, Columns, Group, Question
-from tap_bigquery.replication.rules import Window, highest, is_below, lowest
+from tap_bigquery.replication.question import Answer, Columns, Group, Question
+from tap_bigquery.replication.window import Window, highest, is_below, lowest
 
 # A cell that lost rows may hide a late one, but under updates most cells lose rows all the time.
 _LEAST_SHRUNK_ROWS, _SHRUNK_ROWS_FOR_EACH_NEW = 100_000, 10
@@ -218,7 +218,7 @@ class Run:
             seen=Seen(self.answer.now if self.has_history else None),
             counts=self._counts() if self.has_history else (),
             digests=digests,
-            columns=remembered.remember(self.columns.signatures),
+            columns=sent_columns.remember(self.columns.signatures),
             start=policy.floor if saved.columns is None else lowest([policy.floor, saved.start]),
         )
 

@@ -10,14 +10,14 @@ from typing import Any, Self
 import msgspec
 
 from tap_bigquery.errors import TapError
-from tap_bigquery.replication import state as states
-from tap_bigquery.replication.history import Ledger, Seen, read_ledger, write_ledger
+from tap_bigquery.replication import state_entry
+from tap_bigquery.replication.history import Seen, SeenTables, pack_seen, unpack_seen
 
 SHARD_DATE = "_sdc_shard_date"
 _KIND = "shards"
 
 
-class _Saved(states.Changes):
+class _Saved(state_entry.StateEntry):
     bookmark: str | None
     seen: str
     columns: str | None
@@ -39,7 +39,7 @@ class ShardBookmark:
     """The newest shard that has been sent, and how the recent ones were when they were."""
 
     day: dt.date | None = None
-    seen: Ledger | None = None
+    seen: SeenTables | None = None
     """None in a bookmark that another tap wrote."""
     columns: str | None = None
     """None before format 2."""
@@ -60,18 +60,18 @@ class ShardBookmark:
             )
         if "changes" not in state:
             return cls(day, _format_1_marks(state.get("shards")) if day else None)
-        saved = states.read_changes(state, _KIND, _Saved)
+        saved = state_entry.read_changes(state, _KIND, _Saved)
         if saved is None or saved.bookmark != value:
             return cls(day)
-        with states.reading("changes"):
-            return cls(day, read_ledger(saved.seen), saved.columns, saved.start, saved.made_for)
+        with state_entry.reading("changes"):
+            return cls(day, unpack_seen(saved.seen), saved.columns, saved.start, saved.made_for)
 
     def to_state(self) -> dict[str, Any]:
         saved = _Saved(
             kind=_KIND,
             made_for=self.made_for or "",
             bookmark=spell_day(self.day) if self.day else None,
-            seen=write_ledger(self.seen or {}),
+            seen=pack_seen(self.seen or {}),
             columns=self.columns,
             start=self.start,
         )
@@ -92,9 +92,9 @@ class ShardBookmark:
     def after(self, day: dt.date, seen: Seen, late_days: int, *, is_future: bool = False) -> Self:
         newest = self.day if is_future else max(day, self.day or day)
         first = days_before(newest, late_days).toordinal() if newest else 0
-        ledger = {**(self.seen or {}), day.toordinal(): seen}
+        tables = {**(self.seen or {}), day.toordinal(): seen}
         return replace(
-            self, day=newest, seen={number: ledger[number] for number in ledger if number >= first}
+            self, day=newest, seen={number: tables[number] for number in tables if number >= first}
         )
 
 
@@ -102,11 +102,11 @@ def days_before(day: dt.date, days: int) -> dt.date:
     return dt.date.fromordinal(max(1, day.toordinal() - days))
 
 
-def _format_1_marks(saved: Any) -> Ledger | None:
+def _format_1_marks(saved: Any) -> SeenTables | None:
     if saved is None:
         return None
-    with states.reading("shards"):
-        states.require_format(saved, 1)
+    with state_entry.reading("shards"):
+        state_entry.require_format(saved, 1)
         return {
             dt.date.fromisoformat(day).toordinal(): Seen(mark=bytes.fromhex(mark).hex())
             for day, mark in saved["read"].items()

@@ -23,7 +23,7 @@ from tap_bigquery.reads.planner import Planner
 from tap_bigquery.reads.runner import Runner
 from tap_bigquery.reads.strategy import Part, Situation, Strategy
 from tap_bigquery.reads.whole import Whole
-from tap_bigquery.replication.state import fingerprint
+from tap_bigquery.replication.state_entry import fingerprint
 from tap_bigquery.sdk.catalog import FULL_TABLE, INCREMENTAL, LOG_BASED, Entry
 from tap_bigquery.sdk.columnar_stream import ColumnarStream
 from tap_bigquery.sdk.host import Host

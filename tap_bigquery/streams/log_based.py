@@ -5,10 +5,10 @@ import contextlib
 from tap_bigquery.bigquery.jobs import JobRunner
 from tap_bigquery.bigquery.journal import Journal
 from tap_bigquery.errors import TapError
-from tap_bigquery.reads.changes import Changes, Destination
+from tap_bigquery.reads.changes import Changes, Target
 from tap_bigquery.reads.strategy import Part, Situation, signatures
 from tap_bigquery.replication.copies import Copy
-from tap_bigquery.replication.state import fingerprint
+from tap_bigquery.replication.state_entry import fingerprint
 from tap_bigquery.sdk.catalog import LOG_BASED
 from tap_bigquery.sdk.columnar_stream import ColumnarStream
 
@@ -32,7 +32,7 @@ def log_based(
 
     others = (f"{mate} may share its table" for mate in stream.table_mates if mate not in mates)
     why_not_activated = stream.why_not_activated() or next(others, None)
-    destination = Destination(
+    target = Target(
         made_for,
         shape.has_row_id,
         stream.new_version(),
@@ -41,4 +41,4 @@ def log_based(
         masks_keys=any(projection.has_expressions for projection in shape.projections),
     )
     location = next((part.relation.location for part in parts), None)
-    return Changes(situation, parts, destination, Journal(jobs, stream.name, location))
+    return Changes(situation, parts, target, Journal(jobs, stream.name, location))

@@ -12,7 +12,7 @@ from tap_bigquery.bigquery.export import export_statement
 from tap_bigquery.bigquery.failures import MissingError
 from tap_bigquery.bigquery.request import Request
 from tap_bigquery.bigquery.storage_read import session_schema
-from tap_bigquery.replication.rules import EVERY_ROW, Window
+from tap_bigquery.replication.window import EVERY_ROW, Window
 
 DAYS = """
 CREATE TABLE $.t (id INT64, day DATE) PARTITION BY day;

@@ -4,8 +4,8 @@ import bisect
 import collections
 import zlib
 
-from tap_bigquery.replication.probe import ABOVE_THE_CELLS, Answer, Group
-from tap_bigquery.replication.rules import highest, is_below
+from tap_bigquery.replication.question import ABOVE_THE_CELLS, Answer, Group
+from tap_bigquery.replication.window import highest, is_below
 from tests.support.histories import by_key
 
 

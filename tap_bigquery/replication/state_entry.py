@@ -16,14 +16,14 @@ from tap_bigquery.errors import TapError
 FORMAT = 2
 
 
-class Changes(msgspec.Struct, kw_only=True):
+class StateEntry(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     kind: str
     made_for: str
     """A fingerprint of the source and the settings that the state is true of."""
 
 
-Saved = TypeVar("Saved", bound=Changes)
+Saved = TypeVar("Saved", bound=StateEntry)
 
 
 def read_changes(state: Mapping[str, Any], kind: str, form: type[Saved]) -> Saved | None:

@@ -9,8 +9,8 @@ from tap_bigquery.replication.bookmark import Bookmark
 from tap_bigquery.replication.digests import Digests
 from tap_bigquery.replication.keys import Key
 from tap_bigquery.replication.policy import Policy, Scope
-from tap_bigquery.replication.rules import Window, lowest
-from tap_bigquery.replication.state import fingerprint
+from tap_bigquery.replication.state_entry import fingerprint
+from tap_bigquery.replication.window import Window, lowest
 
 ABOVE_THE_CELLS = -1
 

@@ -16,9 +16,9 @@ from tap_bigquery.events import Ready
 from tap_bigquery.reads.extractor import Extractor
 from tap_bigquery.reads.plan import Route, Step
 from tap_bigquery.reads.planner import LEAST_BILLED_BYTES, MOST_DIRECT_WINDOWS, PARTS_AFTER_REFUSAL, Planner
-from tap_bigquery.reads.sessions import Completed, Rows, renewing, table_rows
+from tap_bigquery.reads.sessions import Completed, RowEvents, renewing, table_rows
 from tap_bigquery.replication.keys import Key
-from tap_bigquery.replication.rules import Window
+from tap_bigquery.replication.window import Window
 
 
 class WindowedRead:
@@ -28,7 +28,7 @@ class WindowedRead:
         self,
         extractor: Extractor,
         planner: Planner,
-        run: Callable[[Iterable[Step]], Rows],
+        run: Callable[[Iterable[Step]], RowEvents],
         logger: logging.Logger,
         step: Step,
     ) -> None:
@@ -41,22 +41,24 @@ class WindowedRead:
         self._spare_bytes: int | None = None
         """What may still be billed beyond one plain query."""
 
-    def events(self) -> Rows:
+    def events(self) -> RowEvents:
         return self._divide(self._request.window, self._step.parts, None, was_refused=self._step.was_refused)
 
-    def _job(self, window: Window, *, ordered: bool) -> Rows:
+    def _job(self, window: Window, *, ordered: bool) -> RowEvents:
         return self._run(
             [self._planner.job(replace(self._request, window=window, ordered=ordered), "a window")]
         )
 
-    def _attempt(self, window: Window, survey: probes.Survey) -> Rows:
+    def _attempt(self, window: Window, survey: probes.Survey) -> RowEvents:
         try:
             yield from self._job(window, ordered=self._request.ordered)
         except failures.TooLargeError:
             self._logger.info("A window is too large for one query, so dividing it.")
             yield from self._divide(window, PARTS_AFTER_REFUSAL, survey, was_refused=True)
 
-    def _divide(self, window: Window, parts: int, survey: probes.Survey | None, *, was_refused: bool) -> Rows:
+    def _divide(
+        self, window: Window, parts: int, survey: probes.Survey | None, *, was_refused: bool
+    ) -> RowEvents:
         if survey is None or len(self._split(window, parts, survey)) == 1:
             survey = self._survey(window)
         windows = self._split(window, parts, survey)
@@ -69,7 +71,7 @@ class WindowedRead:
         else:
             yield from self._staged(window, "Its primary keys repeat, so it must be sorted")
 
-    def _in_turn(self, whole: Window, windows: list[Window], survey: probes.Survey) -> Rows:
+    def _in_turn(self, whole: Window, windows: list[Window], survey: probes.Survey) -> RowEvents:
         """A dry run cannot tell how well clustering prunes, so that is watched on the bill."""
         watched = self._clustering_prunes and not self._relation.is_partitioned_by(self._key)
         fair_share = self._cost(whole) / len(windows) * 1.5 + LEAST_BILLED_BYTES if watched else math.inf
@@ -87,7 +89,7 @@ class WindowedRead:
                 )
                 return
 
-    def _unsorted(self, window: Window, parts: int, survey: probes.Survey) -> Rows:
+    def _unsorted(self, window: Window, parts: int, survey: probes.Survey) -> RowEvents:
         why = "a bucket is set" if self._planner.exports else self._relation.why_not_direct
         if why is None:
             yield Ready()  # a session's six hours must not start before the stream's turn
@@ -107,7 +109,7 @@ class WindowedRead:
         except failures.TooLargeError:
             yield from self._staged(window, f"It cannot be read directly ({why})")
 
-    def _directly(self, whole: Window, parts: int, survey: probes.Survey) -> Rows:
+    def _directly(self, whole: Window, parts: int, survey: probes.Survey) -> RowEvents:
         """A filtered session tells no count, so one more query counts each window, at the instant that is read."""
         request, windows = replace(self._request, window=whole), _split_evenly(whole, parts, survey)
         counts = (
@@ -123,7 +125,7 @@ class WindowedRead:
             if window.upper is not None and window.upper != whole.upper:
                 yield Completed(window.upper, ends_window=True)
 
-    def _staged(self, window: Window, why: str) -> Rows:
+    def _staged(self, window: Window, why: str) -> RowEvents:
         if self._relation.is_copy or not self._planner.can_stage:
             remedy = (
                 "google_storage_bucket"
