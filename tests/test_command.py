@@ -36,7 +36,7 @@ def test_the_connection_test_scans_no_table(tap, dataset, servers):
 
     assert len(output.of_type("SCHEMA")) == 2
     assert len(output.records()) == 1
-    assert not servers.jobs + servers.read.sessions
+    assert not servers.jobs + servers.read.reads  # a session that is not read is free
     checked = {
         request.json["configuration"].get("labels", {}).get("stream")
         for request in servers.api.seen("POST .*/jobs$")

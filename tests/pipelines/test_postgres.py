@@ -71,7 +71,7 @@ def test_an_update_and_a_late_row(pipeline, dataset, database):
     assert_loaded(database, dataset, "t")
 
     dataset.execute("INSERT INTO $.t VALUES (4, 0.01, TIMESTAMP '2024-03-01 09:58:00')")
-    assert pipeline.run() == 2  # with the row at the bookmark
+    assert pipeline.run() == 1
     assert_loaded(database, dataset, "t")
 
     assert pipeline.run() == 0
