@@ -268,6 +268,7 @@ def test_patterns_that_a_catalog_overrides_are_named(tap, dataset):
 
     assert "overridden" not in agreeing.warnings
     assert (
-        "filter_tables is overridden by the catalog, which selects events and 1 more" in overridden.warnings
+        "filter_tables is overridden by the catalog, which selects logs_20240101 and 1 more"
+        in overridden.warnings
     )
     assert "sharded_tables: 'logs' is overridden" in overridden.warnings
