@@ -198,7 +198,7 @@ NARROW = [
     ("INT64", lambda rng: 2**63 - 1 - rng.randrange(50)),
     ("INT64", lambda rng: rng.randrange(50) - 2**63),
     ("INT64", lambda rng: rng.randrange(-5, 5)),
-    ("INT64", lambda rng: 7),
+    ("INT64", lambda _rng: 7),
     ("DATE", lambda rng: NEW_YEAR.date() + dt.timedelta(rng.randrange(-50, 50))),
     ("TIMESTAMP", lambda rng: NEW_YEAR + dt.timedelta(microseconds=rng.randrange(-(10**12), 10**12))),
     ("NUMERIC", lambda rng: decimal.Decimal(rng.randrange(1 - 10**15, 10**15)).scaleb(-9)),
