@@ -1,6 +1,8 @@
 """What is compared with what, and against which target. Each section is a function of the bench."""
 
+import contextlib
 import importlib
+import io
 
 from benchmarks.figures import Section
 from benchmarks.sections import footprint, rates, waits
@@ -8,7 +10,12 @@ from benchmarks.sections import footprint, rates, waits
 
 def _standalone(module):
     """A benchmark that needs no replay server."""
-    return lambda _bench: Section(importlib.import_module(f"benchmarks.{module}").report().strip())
+
+    def run(_bench):
+        with contextlib.redirect_stderr(io.StringIO()):  # the tests' `Command` prints the log of every run
+            return Section(importlib.import_module(f"benchmarks.{module}").report().strip())
+
+    return run
 
 
 SECTIONS = {
