@@ -19,11 +19,18 @@ class Link:
         self._upstream, self._round_trip = ("127.0.0.1", upstream_port), round_trip_seconds
         self._listener = socket.create_server(("127.0.0.1", 0), backlog=128)
         self.port = self._listener.getsockname()[1]
+        self.connections = 0
         _start(self._accept)
 
+    def close(self):
+        self._listener.close()
+
     def _accept(self):
-        while True:
-            _start(self._connect, self._listener.accept()[0])
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                self.connections += 1
+                _start(self._connect, client)
 
     def _connect(self, client):
         time.sleep(self._round_trip)  # TCP's handshake

@@ -18,7 +18,7 @@ def _rates_over_networks(bench, *entries):
 
 
 def network(bench):
-    flat, parquet = CASES["flat"].sized(rows=2_500_000), CASES["parquet"].sized(rows=3_000_000)
+    flat, parquet = CASES["flat"].sized(rows=3_500_000), CASES["parquet"].sized(rows=4_500_000)
     ours = (0, *_ROUND_TRIPS)
     records, polars, files, first_load, dlt = _rates_over_networks(
         bench,

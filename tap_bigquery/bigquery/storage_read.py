@@ -39,6 +39,8 @@ _CHANNEL_OPTIONS = [
     # when half of a window is used, so this one carries at least 40 MB/s over a round trip of 100 ms.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", 8 << 20),
+    # The same window holds for a connection as a whole, so channels must not share one.
+    ("grpc.use_local_subchannel_pool", 1),
     ("grpc.http2.max_frame_size", 1 << 20),
     # Each stream has its own thread already, so gRPC need not pass messages through one more.
     (grpc.experimental.ChannelOptions.SingleThreadedUnaryStream, 1),
@@ -57,6 +59,7 @@ class StorageRead:
         self._google = google
         self._has_answered = False
         self._lock = threading.Lock()
+        self._transport = functools.cache(self._connect)
         self.why_unavailable = (
             None if google.storage_read else "api_endpoint is set and storage_read_endpoint is not"
         )
@@ -92,7 +95,7 @@ class StorageRead:
         with failures.explained():
             while True:
                 try:
-                    session = self._transport.create_read_session(
+                    session = self._transport(0).create_read_session(
                         request, **attempts.options("read_session.table", path) | deadline
                     )
                 except Exception as error:  # noqa: BLE001
@@ -108,13 +111,18 @@ class StorageRead:
             return
         watchdog = Watchdog(self._google.settings.request_timeout_seconds)
         # Only the consumer decodes, so that what waits in each stream is still compressed.
-        sources = [self._read_stream(stream.name, watchdog) for stream in session.streams]
+        sources = [
+            self._read_stream(self._transport(number % PARALLEL_STREAMS), stream.name, watchdog)
+            for number, stream in enumerate(session.streams)
+        ]
         messages = read_ahead(sources, workers=PARALLEL_STREAMS, cancel=watchdog.stop)
         with failures.explained(), contextlib.closing(messages):
             for batch in arrays.rebatch(decode(session.arrow_schema.serialized_schema, messages)):
                 yield conform(batch, fields)
 
-    def _read_stream(self, name: str, watchdog: Watchdog) -> Generator[bytes]:
+    def _read_stream(
+        self, transport: BigQueryReadGrpcTransport, name: str, watchdog: Watchdog
+    ) -> Generator[bytes]:
         offset, may_be_done = 0, False
         attempts = _Attempts(self._google)
         while not watchdog.stopped.is_set():
@@ -122,7 +130,7 @@ class StorageRead:
             try:
                 request = types.ReadRowsRequest(read_stream=name, offset=offset)
                 # A deadline for the whole call would throw away a window of rows that were paid for.
-                call = self._transport.read_rows(request, **attempts.options("read_stream", name))
+                call = transport.read_rows(request, **attempts.options("read_stream", name))
                 for response in map(types.ReadRowsResponse.pb, watchdog.watch(call)):
                     progress = response.stats.progress.at_response_end
                     if data := response.arrow_record_batch.serialized_record_batch:
@@ -175,8 +183,8 @@ class StorageRead:
                 logger.warning("Reading over REST: %s.", why)
         return UnavailableError(why)
 
-    @functools.cached_property
-    def _transport(self) -> BigQueryReadGrpcTransport:
+    def _connect(self, _number: int) -> BigQueryReadGrpcTransport:
+        """Each of a session's streams has a connection, which the next session uses again."""
         endpoint = self._google.storage_read
         if endpoint is None:
             raise UnavailableError
