@@ -36,9 +36,9 @@ _ABOUT_THE_TABLE = re.compile(r"interval|restriction|upsert", re.IGNORECASE)
 _CHANNEL_OPTIONS = [
     ("grpc.max_receive_message_length", -1),
     # Left to itself gRPC keeps growing each stream's window, and a slow target would fill them all. It asks for more
-    # when half of a window is used, so this one carries at least 40 MB/s over a round trip of 100 ms.
+    # when half of a window is used, so this one carries at least 30 MB/s over a round trip of 100 ms.
     ("grpc.http2.bdp_probe", 0),
-    ("grpc.http2.lookahead_bytes", 8 << 20),
+    ("grpc.http2.lookahead_bytes", 6 << 20),
     # The same window holds for a connection as a whole, so channels must not share one.
     ("grpc.use_local_subchannel_pool", 1),
     ("grpc.http2.max_frame_size", 1 << 20),
