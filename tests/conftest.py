@@ -39,7 +39,9 @@ def dataset(emulators):
     """An empty dataset of the test's own."""
     made = Dataset(f"d{uuid.uuid4().hex[:10]}", emulators)
     emulators.execute(f"CREATE SCHEMA {made.name}")
-    return made
+    yield made
+    # Each statement takes the emulator longer for every table that it holds.
+    emulators.execute(f"DROP SCHEMA IF EXISTS {made.name} CASCADE")
 
 
 class Scripted:

@@ -108,6 +108,7 @@ class SnapshotRead(ScriptedRead):
         of_the_copy = type(request)(request)
         of_the_copy.read_session.table = f"projects/{project}/datasets/{_HIDDEN}/tables/{copy}"
         session = super()._from_emulator(of_the_copy, context)
+        self._history.emulators.execute(f"DROP TABLE {_HIDDEN}.{copy}")  # its rows have been read
         session.table = request.read_session.table
         return session
 
