@@ -300,3 +300,20 @@ def test_a_result_out_of_order_is_never_bookmarked(tap, dataset, servers):
 
     assert "out of order" in output.errors
     assert output.bookmark is None
+
+
+def test_a_large_first_load_into_files_is_sorted_only_if_primary_keys_repeat(tap, dataset, servers):
+    for name, identity in (("unique", "n"), ("versions", "MOD(n, 1000)")):
+        select = f"SELECT {identity} AS id, TIMESTAMP_SECONDS(n) AS updated_at"
+        dataset.execute(f"CREATE TABLE $.`{name}` AS {select} FROM UNNEST(GENERATE_ARRAY(1, 200000)) AS n")
+    servers.read.rows_per_message = 50_000
+
+    output = tap.run(
+        batch_config={"encoding": {"format": "arrow"}}, stream_options={"*": {"primary_keys": ["id"]}}
+    )
+
+    assert ["`versions`" in query for query in servers.queries if "ORDER BY" in query] == [True]
+    assert output.log.count("200,000 rows in") == 2
+    assert {saved["replication_key_value"][:19] for saved in output.state["bookmarks"].values()} == {
+        "1970-01-03T07:33:20"
+    }
