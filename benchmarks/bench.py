@@ -68,13 +68,13 @@ class Bench:
         }
         self._inputs = Inputs(folder, lambda ms: self._ask("endpoints", round_trip_ms=ms), self.environment)
 
-    def net(self, *entries):
+    def net(self, *entries, turns=None):
         """What the rows cost: each run less start-up, which is the quicker of two runs on one row a table."""
         start_ups = self.whole(*((contender, case.sized(rows=1)) for contender, case in entries), turns=2)
         quickest = [min(runs.usages, key=lambda usage: usage.cpu) for runs in start_ups]
         return [
             Turns([usage.without(start_up) for usage in runs.usages])
-            for runs, start_up in zip(self.whole(*entries), quickest, strict=True)
+            for runs, start_up in zip(self.whole(*entries, turns=turns), quickest, strict=True)
         ]
 
     def whole(self, *entries, turns=None):

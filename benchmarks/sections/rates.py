@@ -7,17 +7,17 @@ _RATE = "rows_per_cpu_second"
 _HEADER = ["Tap, rows per CPU-second", "Baseline", "Ratio", "Target"]
 
 
-def _compare(bench, comparisons, rate=_RATE):
+def _compare(bench, comparisons, turns=None):
     """Each comparison is a title, two entries and a target. Gives the table's rows, the bars and the runs."""
     entries = [entry for _, *pair, _ in comparisons for entry in pair]
     distinct = [entry for index, entry in enumerate(entries) if entry not in entries[:index]]
-    measured = bench.net(*distinct)
+    measured = bench.net(*distinct, turns=turns)
     runs = [measured[distinct.index(entry)] for entry in entries]
     pairs = list(zip(runs[::2], runs[1::2], strict=True))
     rows, bars = [], []
     for (title, *_, target), (ours, theirs) in zip(comparisons, pairs, strict=True):
-        ratio = ours[rate] / theirs[rate]
-        rows.append([title, whole_number(ours[rate]), whole_number(theirs[rate]), *at_least(ratio, target)])
+        ratio = ours[_RATE] / theirs[_RATE]
+        rows.append([title, whole_number(ours[_RATE]), whole_number(theirs[_RATE]), *at_least(ratio, target)])
         bars.append((title, ratio, target))
     return rows, bars, pairs
 
@@ -94,9 +94,9 @@ def features(bench):
             ("expressions", None, 15_000),
         )
     ]
-    rows, _, _ = _compare(bench, comparisons)
+    rows, _, _ = _compare(bench, comparisons, turns=1)
     note = (
-        "Against the tuned SDK with the same settings, since the polars script can do none of these. "
+        "One turn, against the tuned SDK with the same settings, since the polars script can do none of these. "
         "For the export, the SDK writes jsonl.gz from Storage Read."
     )
     return section("Other types, routes and maps", note, ["Case", *_HEADER], rows)
