@@ -148,6 +148,5 @@ class BigQueryConnector(SQLConnector):
         if key is None:
             logger.info("%s: no replication key, so FULL_TABLE.%s", stream, passed_over)
         else:
-            blind = ", which sees new rows but no updates" if key.casefold() == "created_at" else ""
-            logger.info("%s: replication key %s%s.%s", stream, key, blind, passed_over)
+            logger.info("%s: replication key %s.%s", stream, key, passed_over)
         return key

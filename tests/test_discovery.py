@@ -84,7 +84,7 @@ def test_the_key_is_the_named_column_then_the_best_ranked_name(tap, dataset):
     }
     assert entry(catalog, "other")["replication_method"] == "FULL_TABLE"
     assert metadata(entry(catalog, "other"))["valid-replication-keys"] == ["shipped_at"]
-    assert "-wrong_type: replication key created_at, which sees new rows but no updates" in output.log
+    assert "-wrong_type: replication key created_at." in output.log
     assert "-other: no replication key" in output.log
 
 
