@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-from tap_bigquery.bigquery import failures, listing, patterns, shard_tables
+from tap_bigquery.bigquery import failures, listing, patterns, shard_tables, user_sql
 from tap_bigquery.bigquery.clients import Google
 from tap_bigquery.bigquery.reader import Reader
 from tap_bigquery.bigquery.relation import Relation
@@ -19,6 +19,7 @@ from tap_bigquery.config.settings import Settings
 from tap_bigquery.errors import TapError
 from tap_bigquery.output.schema import object_schema
 from tap_bigquery.replication.shard_bookmark import SHARD_DATE, ShardBookmark
+from tap_bigquery.sdk import stream_options
 from tap_bigquery.sdk.catalog import FULL_TABLE, LOG_BASED, Entry, new_entry
 
 logger = logging.getLogger(__name__)
@@ -138,7 +139,7 @@ class Discovery:
         if not (tables := self._connector.wanted_shards(base, tables)):
             return None
         method = FULL_TABLE if is_intraday else self._settings.default_replication_method
-        newest_first = self._to_describe(name, tables, method)
+        newest_first = self._to_describe(tables, ShardBookmark() if method else self._saved(dataset, base))
         shards = _unless_unreadable(name, lambda: self._connector.reflect_shards(dataset, newest_first))
         if not shards:
             return None
@@ -156,12 +157,20 @@ class Discovery:
         )
         return entry | {"table_name": base, "is_view": False}
 
-    def _to_describe(self, name: str, tables: Days, method: str | None) -> Days:
+    def _saved(self, dataset: str, base: str) -> ShardBookmark:
+        """The bookmark that the stream will go on from."""
+        name = f"{dataset}-{base}"
+        with contextlib.suppress(TapError):  # the stream reports it
+            saved = ShardBookmark.from_state(self._bookmarks.get(name, {}))
+            clauses = stream_options.where_clauses(self._connector.config, name)
+            source = user_sql.source_fingerprint((self._settings.project_id, (dataset, base)), clauses)
+            if saved.made_for in (None, source):
+                return saved
+        return ShardBookmark()
+
+    def _to_describe(self, tables: Days, saved: ShardBookmark) -> Days:
         """The shards that a sync may read, newest first. The nearest stands in if there is none."""
         start, end = self._settings.start, self._settings.end
-        saved = ShardBookmark()
-        with contextlib.suppress(TapError):  # the stream reports it
-            saved = ShardBookmark.from_state({} if method else self._bookmarks.get(name, {}))
         first, late_days = start and start.date(), self._settings.late_row_days
         last = (end - dt.timedelta(microseconds=1)).date() if end else dt.date.max
         days = sorted((day for day in tables if day <= last), reverse=True) or [min(tables)]

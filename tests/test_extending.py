@@ -70,6 +70,15 @@ def test_an_override_changes_an_incremental_sync(tap, dataset, hook):
     assert pipeline.run().column() == [5]
 
 
+def test_an_override_may_name_a_column_that_a_map_removes(tap):
+    maps = {"*": {"tenant": None}}
+
+    output = subclassed(tap, "query", default_replication_method="LOG_BASED", stream_maps=maps).run()
+
+    assert sorted(output.column()) == [1, 3]
+    assert "tenant" not in output.schema()
+
+
 def test_an_override_is_read_by_a_query_and_shapes_both_sides_of_a_comparison(tap, dataset):
     whole = subclassed(tap, "filters", default_replication_method="FULL_TABLE")
     mirror = subclassed(tap, "filters", default_replication_method="LOG_BASED")

@@ -5,6 +5,7 @@ import hashlib
 import pytest
 
 from tests.support.command import cloned, entry, metadata
+from tests.support.destination import Pipeline
 
 PEOPLE = """
 CREATE TABLE $.t (
@@ -49,6 +50,25 @@ def test_a_delete_holds_its_key_and_nothing_else(tap, dataset, catalog, batch_co
         assert row.pop("_sdc_deleted_at")
         row.pop("_sdc_table_version", None)
         assert {name: value for name, value in row.items() if value is not None} == key
+
+
+def test_a_removed_column_is_neither_read_nor_compared_and_is_filled_in_when_it_returns(
+    tap, dataset, servers, catalog
+):
+    catalog = cloned(catalog, ["keyless", "incremental"])
+    metadata(entry(catalog, "keyless"))["table-key-properties"] = []
+    metadata(entry(catalog, "incremental")).update(
+        {"replication-method": "INCREMENTAL", "replication-key": "id"}
+    )
+    pipeline, removal = Pipeline(tap, catalog=catalog), {"*": {"email": None}}
+    pipeline.run(stream_maps=removal)
+    dataset.execute("UPDATE $.t SET email = 'c@example.com' WHERE id = 1")
+
+    assert not pipeline.run(stream_maps=removal).rows()
+    assert not any("email" in query for query in servers.queries)
+    pipeline.run()
+    for stream in ("keyless", "incremental"):
+        assert pipeline.destination.values(stream, "email") == [("b@example.com",), ("c@example.com",)]
 
 
 def test_a_map_that_could_strand_a_row_is_refused(tap, catalog):

@@ -103,6 +103,14 @@ def test_an_array_that_an_older_shard_lacks_is_empty(events, dataset):
     assert output.column("device") == [{"name": "x", "codes": []}, {"name": "y", "codes": [1]}]
 
 
+def test_starting_afresh_without_a_catalog_finds_the_columns_of_old_shards(events, dataset):
+    dataset.execute("CREATE TABLE $.events_20240101 AS SELECT 1 AS id, 'x' AS retired")
+    shards(dataset, 20)
+    filtered = events.run(stream_options={"*": {"custom_where_clauses": ["id > 1"]}})
+
+    assert events.run(state=filtered.state).column("retired") == ["x", None]
+
+
 def test_a_type_conflict_names_the_shard_and_field_unless_that_is_deselected(events, dataset):
     dataset.execute("""
         CREATE TABLE $.events_20240101 AS SELECT 1 AS id, STRUCT(1 AS code, 'x' AS name) AS device;

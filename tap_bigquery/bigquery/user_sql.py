@@ -4,6 +4,7 @@ import itertools
 import re
 
 from tap_bigquery.errors import TapError
+from tap_bigquery.replication.state_entry import fingerprint
 
 _COMMENT = r"--[^\n]*|\#[^\n]*|/\*.*?\*/"
 _QUOTED = r"""(?P<quote>'''|\"\"\"|['"`])(?:\\.|(?!(?P=quote))[^\\])*+(?P=quote)"""
@@ -46,6 +47,11 @@ def condition(text: str) -> str:
 def essence(text: str) -> list[str]:
     """Without its layout and comments."""
     return [token[0] for token in _tokens(text.removeprefix("\ufeff"), "A query") if token[0] != ";"]
+
+
+def source_fingerprint(source: object, conditions: list[str]) -> str:
+    """What a state is made for."""
+    return fingerprint(source, [essence(each) for each in conditions])
 
 
 def is_unstable(text: str) -> bool:

@@ -4,7 +4,6 @@ The SDK lets the last matching entry replace the others, and passes over a misty
 matching entry applies, and a near miss is an error, because either would send what was meant to be hidden.
 """
 
-import fnmatch
 import functools
 import hashlib
 import json
@@ -25,10 +24,6 @@ OPTIONS = ALIAS, ELSE, FILTER, KEYS, SOURCE = (
     *("__alias__", "__else__", "__filter__"),
     *("__key_properties__", "__source__"),
 )
-
-
-def matches(pattern: str, stream: str) -> bool:
-    return stream == pattern or fnmatch.fnmatchcase(stream, pattern)
 
 
 def refuse_near_miss(setting: str, name: str, selected: Collection[str], catalog: Collection[str]) -> None:
@@ -116,7 +111,7 @@ class MapSettings:
 
     def outputs(self, stream: str) -> list[Output]:
         """The stream itself, unless it is removed, and then its copies."""
-        matching = [entry for entry in self._entries if matches(entry.pattern, stream)]
+        matching = [entry for entry in self._entries if names.matches(entry.pattern, stream)]
         own = [entry for entry in matching if not entry.is_copy]
         copies = [Output(e.alias(stream) or e.key, [e], is_copy=True) for e in matching if e.is_copy]
         if removal := next((entry for entry in own if entry.rules is None), None):
@@ -138,7 +133,7 @@ class MapSettings:
     def catalog_columns(self, pattern: str) -> set[str]:
         """The columns, selected or not and in lower case, of the run's streams that match."""
         if pattern not in self._columns:
-            matching = (columns for name, columns in self._selected.items() if matches(pattern, name))
+            matching = (columns for name, columns in self._selected.items() if names.matches(pattern, name))
             self._columns[pattern] = {column.casefold() for columns in matching for column in columns}
         return self._columns[pattern]
 

@@ -57,6 +57,7 @@ class Projection:
         self._stream, self.alias = stream_and_alias
         self._keys = keys if rules.keys is None else rules.keys
         columns: dict[str, JsonSchema] = schema["properties"]
+        self._columns = list(columns)
         kept = [*self._keys, *[DELETED_AT] * has_deletes] if rules.drops_rest else columns
         self._copied = {name: name for name in columns if name in kept and name not in rules.columns}
         self._copied |= {name: rule.copy_of for name, rule in rules.columns.items() if rule and rule.copy_of}
@@ -82,6 +83,13 @@ class Projection:
         self._key_evaluator = self._new_evaluator(
             {name: rule for name, rule in self._computed.items() if has_deletes and name in self._keys}
         )
+
+    @property
+    def inputs(self) -> set[str]:
+        """The columns without which it cannot make a row."""
+        if any(rule.reads_record for rule in self._expressions):
+            return set(self._columns)
+        return set(self._copied.values()).union(*(rule.reads for rule in self._expressions))
 
     @property
     def description(self) -> list[Any]:

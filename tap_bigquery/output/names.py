@@ -1,8 +1,13 @@
 """Matches the names that a user wrote with those of streams and columns."""
 
+import fnmatch
 import os
 import re
 from collections.abc import Collection, Iterable
+
+
+def matches(pattern: str, stream: str) -> bool:
+    return stream == pattern or fnmatch.fnmatchcase(stream, pattern)
 
 
 def find(name: str, names: Collection[str]) -> str | None:

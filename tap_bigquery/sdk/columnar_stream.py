@@ -93,11 +93,6 @@ class ColumnarStream(StreamHooks):
         return self.ABORT_AT_RECORD_COUNT or self.config.get("max_record_count")
 
     @property
-    def where_clauses(self) -> list[str]:
-        entries = self.tap.options_for(self.name)
-        return [clause for options in entries for clause in options.get("custom_where_clauses") or []]
-
-    @property
     def table_mates(self) -> list[str]:
         """The catalog's other streams, selected or not, that a target may load into the same table."""
         return self.tap.versions.mates(self.name)

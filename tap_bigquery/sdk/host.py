@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tap_bigquery.sdk.catalog import Catalog
 from tap_bigquery.sdk.private import TapHooks
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Host(TapHooks):
-    """What the streams of one run share: batch files, maps, options, table versions and STATE."""
+    """What the streams of one run share: batch files, maps, table versions and STATE."""
 
     replaces_by_default = True
     """Whether FULL_TABLE records end in ACTIVATE_VERSION when the setting is unset."""
@@ -53,13 +53,6 @@ class Host(TapHooks):
         for name in self.config.get("stream_options", {}):
             refuse_near_miss("stream_options", name, selected, self.entries.names)
         return MapSettings(self.config, selected, self.entries.names)
-
-    def options_for(self, stream: str) -> list[dict[str, Any]]:
-        """The entries of `stream_options` that apply: the globs in order, and then the stream's own."""
-        from tap_bigquery.output.map_settings import matches
-
-        given = sorted(self.config.get("stream_options", {}).items(), key=lambda item: item[0] == stream)
-        return [options for pattern, options in given if matches(pattern, stream)]
 
     @functools.cached_property
     def versions(self) -> Versions:

@@ -16,6 +16,7 @@ from tap_bigquery.output import maps, names, zones
 from tap_bigquery.output.map_settings import KEYS
 from tap_bigquery.output.schema import field_schema
 from tap_bigquery.output.selection import Selection, renamed, with_announced_names
+from tap_bigquery.sdk import stream_options
 from tap_bigquery.sdk.catalog import LOG_BASED, Entry
 from tap_bigquery.sdk.host import Host
 
@@ -33,6 +34,8 @@ class Shape:
     """Empty if nothing is to be sent."""
     key_properties: list[str]
     """The columns of `fields` by which a target merges rows."""
+    selected: pa.Schema
+    """`fields`, and the selected columns that are not read because every map removes them."""
     has_row_id: bool = False
     zone: ZoneInfo | None = None
     """Set if some of `fields` need `datetime_zone`."""
@@ -79,17 +82,15 @@ def _renames(live: pa.Field, announced: pa.Field) -> list[str]:
 
 
 def shape_of(tap: Host, entry: Entry, live: pa.Schema, selection: Selection, logger: logging.Logger) -> Shape:
-    given = [
-        found for options in tap.options_for(entry.name) if (found := options.get("primary_keys")) is not None
-    ]
-    keys = given[-1] if given else entry.key_properties
+    given = stream_options.primary_keys(tap.config, entry.name)
+    keys = entry.key_properties if given is None else given
     mapped = (e.rules or {} for output in tap.maps.outputs(entry.name) for e in output.entries)
     fields, properties = selection.of(
         live, entry.schema, always=[*keys, *(k for r in mapped for k in r.get(KEYS) or [])]
     )
     if not fields:
         logger.warning("No column is selected, so nothing is read.")
-        return Shape(pa.schema([]), pa.schema([]), [], [])
+        return Shape(pa.schema([]), pa.schema([]), [], [], pa.schema([]))
     announced = with_announced_names(fields, properties)
     live_name = {own.name: field.name for own, field in zip(announced, fields, strict=True)}
     keys = list(dict.fromkeys(names.find(key, properties) or key for key in keys))
@@ -117,13 +118,17 @@ def shape_of(tap: Host, entry: Entry, live: pa.Schema, selection: Selection, log
     identity = [ROW_ID] if ROW_ID in added else keys
     projections = maps.projections(tap.maps, entry.name, schema, identity, has_deletes=has_deletes)
     sources = projections[0].key_sources if projections else []
+    # A removed column would be paid for, would count as a change, and would go into `_sdc_row_id`.
+    used = live_name.keys() & set(keys).union(*(projection.inputs for projection in projections)) or live_name
+    selected, fields = fields, [field for field, name in zip(fields, live_name, strict=True) if name in used]
     zone = tap.config.get("datetime_zone")
     needs_zone = zone and any(zones.lacks_zone(arrays.item_type(leaf)) for leaf in arrays.leaves(fields))
     return Shape(
         pa.schema(fields),
-        pa.schema(announced),
+        pa.schema([field for field in announced if field.name in used or field.name in added]),
         projections,
         [live_name[name] for name in sources if name not in added],
+        pa.schema(selected),
         has_row_id=ROW_ID in added,
         zone=ZoneInfo(zone) if zone and needs_zone else None,
     )

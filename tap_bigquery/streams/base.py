@@ -24,6 +24,7 @@ from tap_bigquery.reads.runner import Runner
 from tap_bigquery.reads.strategy import Part, Situation, Strategy
 from tap_bigquery.reads.whole import Whole
 from tap_bigquery.replication.state_entry import fingerprint
+from tap_bigquery.sdk import stream_options
 from tap_bigquery.sdk.catalog import FULL_TABLE, INCREMENTAL, LOG_BASED, Entry
 from tap_bigquery.sdk.columnar_stream import ColumnarStream
 from tap_bigquery.sdk.host import Host
@@ -67,8 +68,12 @@ class BigQueryStream(ColumnarStream, SQLStream):
         """Where the rows come from. State that was made for another source is not used."""
 
     @property
+    def where_clauses(self) -> list[str]:
+        return stream_options.where_clauses(self.config, self.name)
+
+    @property
     def source_fingerprint(self) -> str:
-        return fingerprint(self.source(), [user_sql.essence(clause) for clause in self.where_clauses])
+        return user_sql.source_fingerprint(self.source(), self.where_clauses)
 
     @property
     def is_cut(self) -> bool:
@@ -166,28 +171,32 @@ class BigQueryStream(ColumnarStream, SQLStream):
             return sql.plain(request)
         if not request.relation.is_overridden:
             return self._built(request)
-        # An override may name any selected column, and may drop the window or the order.
-        selected = self._selected_in(request.relation)
+        # An override may drop the window or the order.
+        inner = self._for_override(request)
+        return sql.select_over(self._built(inner), inner.fields, request)
+
+    def _for_override(self, request: Request) -> Request:
+        """It may name any selected column."""
+        selected = self._within(request.relation, self.shape.selected)
         fields = pa.schema(
             [*selected, *(field for field in request.fields if field.name not in selected.names)]
         )
-        inner = replace(request, fields=fields, rewrites={}, limit=None).with_key()
-        return sql.select_over(self._built(inner), inner.fields, request)
+        return replace(request, fields=fields, rewrites={}, limit=None).with_key()
 
-    def _selected_in(self, relation: Relation) -> pa.Schema:
-        """Even a shard with none of the selected columns has rows to count."""
+    def _within(self, relation: Relation, fields: pa.Schema) -> pa.Schema:
+        """Even a shard with none of the fields has rows to count."""
         if not self.adds_columns:
-            return self.shape.fields
-        return pa.schema(shard_tables.shared(self.shape.fields, relation.fields) or list(relation.fields)[:1])
+            return fields
+        return pa.schema(shard_tables.shared(fields, relation.fields) or list(relation.fields)[:1])
 
     def request_for(self, relation: Relation) -> Request:
         """All of the stream's rows in the relation, under its filter."""
         conditions = tuple(map(user_sql.condition, self.where_clauses))
         is_unstable = any(map(user_sql.is_unstable, conditions))
         relation = replace(relation, conditions=conditions, is_overridden=self._is_overridden)
-        fields = self._selected_in(relation)
+        fields = self._within(relation, self.shape.fields)
         if self._is_overridden and relation.is_stored:
-            text = self._built(Request(relation, fields, as_of=Clock())).last
+            text = self._built(self._for_override(Request(relation, fields, as_of=Clock()))).last
             source, marker, rest = text.partition("FOR SYSTEM_TIME AS OF CURRENT_TIMESTAMP()")
             is_unstable |= not marker or user_sql.is_unstable(rest) or "CURRENT_" in source
         if relation.is_stored and not (conditions or self._is_overridden):
@@ -208,7 +217,7 @@ class BigQueryStream(ColumnarStream, SQLStream):
         """What a subclass makes of the SELECT."""
         if not (self._is_overridden and (parts := self.parts())):
             return ""
-        return self._built(parts[-1].request).last.rpartition("AS _tap_row")[2]
+        return self._built(self._for_override(parts[-1].request)).last.rpartition("AS _tap_row")[2]
 
     @property
     def dataset_and_table(self) -> tuple[str, str]:
