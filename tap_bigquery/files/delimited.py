@@ -94,6 +94,7 @@ class DelimitedReader(FormatReader):
         """Returns how many bytes were used. The rest is a row whose quote is still open."""
         block, width = data.splitlines(keepends=True), len(dialect.names)
         is_plain = len(data) <= MOST_ROW_BYTES and lines.is_utf8(data)
+        second_name = dialect.second_name
         cells: list[Any] = []
         done = swallowed_until = 0
         while done < len(block):
@@ -103,7 +104,7 @@ class DelimitedReader(FormatReader):
             try:
                 for row in records:
                     at, done = done, start + records.line_num
-                    if is_plain and len(row) == width and any(row):
+                    if is_plain and len(row) == width and any(row) and second_name not in row[1:2]:
                         cells += row
                     else:
                         where = f"{content.name}, line {first + at}"
@@ -130,6 +131,9 @@ class DelimitedReader(FormatReader):
             return []
         # A spreadsheet saves an empty row as bare delimiters.
         if not text.strip() or not (any(row) or (dialect.quote and dialect.quote.encode() in text)):
+            return []
+        if dialect.is_header(row):
+            types.warn_once("the header comes again, as in files that were joined, and is left out.", where)
             return []
         if len(row) < width or any(row[width:]):
             self.faults.add(
@@ -172,7 +176,8 @@ def _by_arrow(data: bytes, dialect: Dialect) -> tuple[pa.RecordBatch, int] | Non
     columns = [pc.ascii_ltrim(each, " ") for each in batch.columns] if dialect.is_padded else batch.columns
     columns, spare = columns[: len(dialect.names)], columns[len(dialect.names) :]
     has_empty_row = not np.diff(sum(map(arrays.offsets, columns))).all()
-    if has_empty_row or any(map(arrays.contents, spare)):
+    may_repeat_header = dialect.header and pc.equal(columns[1], dialect.second_name).true_count
+    if has_empty_row or may_repeat_header or any(map(arrays.contents, spare)):
         return None
     return pa.record_batch(columns, dialect.names), len(data)
 

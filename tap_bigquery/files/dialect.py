@@ -35,6 +35,18 @@ class Dialect(NamedTuple):
     width: int = 0
     """Of the first row. More than there are names if it ends in spare delimiters."""
     header_lines: int = 0
+    header: tuple[str, ...] = ()
+    """As written. Empty if there is none, or if it is a lone name, which a value could well equal."""
+
+    @property
+    def second_name(self) -> str | None:
+        """A quick test for `is_header`."""
+        return self.header[1] if self.header else None
+
+    def is_header(self, row: list[str]) -> bool:
+        """Where `cat` has joined files, each brings its header, and perhaps a byte-order mark before a quote."""
+        first = row[0].removeprefix("\ufeff").strip(self.quote or "")
+        return (first, *row[1 : len(self.header)]) == self.header
 
     def parse(self, lines: Iterable[str]) -> Any:
         """A `csv` reader that refuses misplaced quotes."""
@@ -92,7 +104,8 @@ def read_dialect(content: Content, first: int, lines: list[bytes], settings: Fil
             "Otherwise set delimited_delimiter or delimited_override_headers."
         )
     width = max(len(names), sample[:2][-1].count(delimiter) + 1)
-    return Dialect(delimiter, quote, escape, is_padded, names, width, records.line_num)
+    written = tuple(header[: len(names)]) if len(names) > 1 else ()
+    return Dialect(delimiter, quote, escape, is_padded, names, width, records.line_num, written)
 
 
 def _outline(lines: list[bytes], delimiters: str, quote: str | None, escape: str | None) -> list[str]:

@@ -63,6 +63,8 @@ def test_files_as_people_save_and_pack_them_give_the_same_rows(files):
         pytest.param("id, note\n", "1, a b\n", {}, id="padded"),
         pytest.param("id, note\n", '1, "a b"\n', {}, id="padded and quoted"),
         pytest.param("id,note\n", "1,a b,\n,,\n", {}, id="spare and empty"),
+        pytest.param("", "id,note\n1,a b\n", {}, id="joined"),
+        pytest.param("", '\ufeff"id","note"\r\n1,a b\r\n', {}, id="joined with marks"),
         pytest.param("id,note\n", "1,a\\ b\n", {"delimited_escape_character": "\\"}, id="escaped"),
     ],
 )
@@ -79,6 +81,8 @@ def test_files_that_only_look_ambiguous(files):
         "tabs.tsv": ("id\ta, b\n1\tx, y\n", [{"id": "1", "a, b": "x, y"}]),
         "euros.csv": ("id;a, b\n1;1,50\n2;3\n", [{"id": "1", "a, b": "1,50"}, {"id": "2", "a, b": "3"}]),
         "spaces.csv": ('id,a\n 1, x \n"",""\n', [{"id": " 1", "a": " x "}, {"id": "", "a": ""}]),
+        "names.csv": ("id,a\n1,a\nid,b\n", [{"id": "1", "a": "a"}, {"id": "id", "a": "b"}]),
+        "lone.csv": ("id\nid\n", [{"id": "id"}]),
         "index.csv": (",id\nr,x\n1,y\n", [{"column_1": "r", "id": "x"}, {"column_1": "1", "id": "y"}]),
         "gap.csv": ("id,,a\n1,x,y\n", [{"id": "1", "column_2": "x", "a": "y"}]),
     }
