@@ -1,6 +1,7 @@
 """The files of one run: what is there, what columns they have, and their rows."""
 
 import base64
+import collections
 import contextlib
 import functools
 import hashlib
@@ -54,16 +55,17 @@ class Source:
                 if {"string", "null"}.issuperset(types_of(declared.get(name, {})))
             ]
             return list({field.name: field for field in [*known, *texts]}.values())
-        last, last_folders = None, None
-        for file in files:
-            if file.version not in self._scanned:
-                with self._contents(file, peek=not self.reader.scans_rows) as contents:
-                    for own in map(self.reader.fields, contents):
-                        folders = list(self._folders(file))
-                        if own is not last or folders != last_folders:
-                            self._merge(own, folders, declared)
-                        last, last_folders = own, folders
-                self._scanned.add(file.version)
+        last, last_folders, peek = None, None, not self.reader.scans_rows
+        unscanned = collections.deque(file for file in files if file.version not in self._scanned)
+        while unscanned:
+            self.store.fetch_ahead(unscanned, peek=peek)
+            with self._contents(file := unscanned.popleft(), peek=peek) as contents:
+                for own in map(self.reader.fields, contents):
+                    folders = list(self._folders(file))
+                    if own is not last or folders != last_folders:
+                        self._merge(own, folders, declared)
+                    last, last_folders = own, folders
+            self._scanned.add(file.version)
         return self._fields
 
     def _merge(self, own: list[pa.Field], keys: list[str], declared: Iterable[str]) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import datetime as dt
 import getpass
 import hashlib
+import itertools
 import logging
 import os
 import re
@@ -12,7 +13,8 @@ import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
@@ -33,6 +35,7 @@ _REMEDIES = {
     "gcs": "Check file_path and that the identity has roles/storage.objectViewer.",
 }
 _PEEK_BYTES, _READ_BYTES = 1 << 20, 16 << 20
+_DOWNLOADS_AT_ONCE = 16
 
 
 def s3_keys(settings: FileSettings) -> dict[str, Any]:
@@ -65,6 +68,8 @@ class Store:
             self.root = root.strip("/")
             self._bucket = open_gcs() if settings.protocol == "gcs" else _open_s3(settings)
         self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        self._downloader = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
+        self._downloads: dict[ListedFile, Future[Path]] = {}
 
     def list_files(self) -> list[ListedFile]:
         """Oldest first."""
@@ -103,6 +108,14 @@ class Store:
         logger.warning("%s is gone or is not a regular file, so it is left out.", path)
         return None
 
+    def fetch_ahead(self, files: Iterable[ListedFile], *, peek: bool = False) -> None:
+        """Starts on the first few, since a small object takes longer to ask for than to download."""
+        for file in () if self._is_local else itertools.islice(files, _DOWNLOADS_AT_ONCE):
+            if 0 < file.size <= _READ_BYTES and not (
+                file in self._downloads or self._streams(file, peek=peek)
+            ):
+                self._downloads[file] = self._downloader.submit(self._download, file, self._copy_of(file))
+
     @contextlib.contextmanager
     def open(self, file: ListedFile, *, peek: bool = False) -> Iterator[IO[bytes]]:
         """A `peek` at a header or footer is not worth downloading a large file for."""
@@ -110,7 +123,7 @@ class Store:
             if self._streams(file, peek=peek):
                 opened = self._bucket.open(file.path, "rb", block_size=_PEEK_BYTES if peek else _READ_BYTES)
             else:
-                opened = open(file.path if self._is_local else self._download(file), "rb")  # noqa: PTH123, SIM115
+                opened = open(file.path if self._is_local else self._downloaded(file), "rb")  # noqa: PTH123, SIM115
         with opened:
             try:
                 yield opened
@@ -147,12 +160,16 @@ class Store:
             shutil.rmtree(self._copy_of(file).parent, ignore_errors=True)
 
     def close(self) -> None:
+        self._downloader.shutdown(wait=False, cancel_futures=True)
         if self._temporary:
             self._temporary.cleanup()
 
-    def _download(self, file: ListedFile) -> Path:
+    def _downloaded(self, file: ListedFile) -> Path:
+        begun = self._downloads.pop(file, None)
+        return begun.result() if begun else self._download(file, self._copy_of(file))
+
+    def _download(self, file: ListedFile, copy: Path) -> Path:
         """Fsspec's caches write in place, so the half that a killed run left would pass for the file."""
-        copy = self._copy_of(file)
         if not copy.exists():
             shutil.rmtree(copy.parent, ignore_errors=True)  # older versions
             copy.parent.mkdir(exist_ok=True)
@@ -166,7 +183,9 @@ class Store:
         if self._settings.caching_strategy == "persistent":
             cache = _private_folder()
         else:
-            self._temporary = self._temporary or tempfile.TemporaryDirectory(prefix="tap-bigquery-files-")
+            self._temporary = self._temporary or tempfile.TemporaryDirectory(
+                prefix="tap-bigquery-files-", ignore_cleanup_errors=True
+            )
             cache = Path(self._temporary.name)
         return cache / hashlib.sha256(file.path.encode()).hexdigest() / file.version
 

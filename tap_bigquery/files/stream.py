@@ -119,6 +119,7 @@ class FileStream(ColumnarStream):
         budget = max(_LEAST_ROUND_BYTES, _ROUND_TO_STATE * VERSION_LENGTH * len(self._ledger or ()))
         try:
             while self._unread and budget > 0:
+                self._source.store.fetch_ahead(self._unread)
                 yield from self._source.pieces(file := self._unread.popleft(), wanted)
                 budget -= file.size + _BYTES_PER_FILE
                 if self._ledger is not None:

@@ -1,12 +1,14 @@
 import gzip
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from tests.files.conftest import MANY_ROWS
 from tests.files.test_avro_and_parquet import avro, parquet
 from tests.support.command import offline_environment
+from tests.support.http_server import refusal
 
 KEYS = {"AWS_ACCESS_KEY_ID": "AKIAEXAMPLEKEYID", "AWS_SECRET_ACCESS_KEY": "example-secret-value"}
 _SERVE_S3 = """
@@ -77,9 +79,33 @@ def test_a_partition_export_in_cloud_storage(
     assert files.rows(file_type=file_type, caching_strategy=caching) == [{"id": 1}] * 2
 
 
+@pytest.mark.parametrize("has_catalog", [False, True])
+def test_small_objects_download_together_and_a_refused_one_fails_in_its_turn(
+    files, servers, gcs, bucket, has_catalog
+):
+    for number in range(4):
+        gcs.pipe_file(f"{bucket}/{number}.csv", f"id\n{number}\n".encode())
+    files.config = {"protocol": "gcs", "file_path": bucket, "gcs_endpoint": servers.gcs.url}
+    catalog, all_asked = files.discover() if has_catalog else None, threading.Barrier(4)
+
+    def once_all_are_asked_for(request):
+        all_asked.wait(timeout=20)
+        return refusal(403, "forbidden", "No.") if has_catalog and "2.csv" in request.path else None
+
+    servers.gcs.on(r"GET /download/", once_all_are_asked_for)
+
+    output = files.run(catalog=catalog, status=int(has_catalog))
+
+    assert output.column() == (["0", "1"] if has_catalog else ["0", "1", "2", "3"])
+    assert ("2.csv" in output.errors) == has_catalog
+    assert not all_asked.broken
+
+
 @pytest.mark.parametrize("caching", ["once", "none"])
 def test_an_object_that_is_replaced_during_the_run(files, emulators, gcs, bucket, caching):
     gcs.pipe_file(f"{bucket}/a.csv.gz", gzip.compress(MANY_ROWS.encode()))
+    for number in range(20):  # more than are fetched ahead
+        gcs.pipe_file(f"{bucket}/a{number}.csv", b"id\n")
     gcs.pipe_file(f"{bucket}/b.csv", b"id\nold\n")
     files.config = {"protocol": "gcs", "file_path": bucket, "gcs_endpoint": emulators.gcs}
     catalog = files.discover()
