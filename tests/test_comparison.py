@@ -80,12 +80,7 @@ def test_digests_find_late_and_changed_rows_of_a_view_and_of_a_table_without_his
 
     second = pipeline.run()
 
-    assert (
-        second.column(stream=dataset.stream("v"))
-        == second.column(stream=dataset.stream("guarded"))
-        == [5, 100]
-    )
-    assert second.column(stream=dataset.stream("t")) == [100]
+    assert [second.column(stream=dataset.stream(name)) for name in ("v", "guarded", "t")] == [[5, 100]] * 3
     assert "Using digests, because the table's history is missing: " in second.warnings
     assert "inserts and updates down to 7 days below the bookmark" in second.log
     assert not pipeline.run().rows()
@@ -187,6 +182,61 @@ def test_a_newly_selected_column_is_filled_in(pipeline, dataset):
     assert second.column(stream=dataset.stream("t")) == second.column(stream=dataset.stream("v")) == [25, 2]
     assert not second.warnings.count("history")
     assert not pipeline.run().rows()
+
+
+@pytest.mark.parametrize(
+    "rebuilds",
+    [
+        pytest.param(["* REPLACE (IF(id = 3, 7, NULL) AS name)"], id="retyped"),
+        pytest.param(["* EXCEPT (name)", "*, IF(id = 3, 7, NULL) AS name"], id="dropped and added"),
+    ],
+)
+def test_a_null_in_a_column_that_comes_back_replaces_the_old_value(pipeline, dataset, rebuilds):
+    dataset.execute(DAYS + VIEW)
+    pipeline.options = {"stream_options": {"*": {"primary_keys": ["id"]}}}
+    pipeline.run()
+    for columns in rebuilds:
+        dataset.execute(
+            f"CREATE OR REPLACE TABLE $.t AS SELECT {columns} FROM $.t;"
+            + VIEW.replace("CREATE", "CREATE OR REPLACE")
+        )
+        pipeline.run()
+
+    for stream in map(dataset.stream, "tv"):
+        assert pipeline.destination.values(stream, "name") == [(7,), *[(None,)] * 29]
+    assert not pipeline.run().rows()
+
+
+def test_a_key_that_changes_type_starts_afresh(pipeline, dataset):
+    dataset.execute(DAYS)
+    pipeline.run()
+    dataset.execute(
+        late(100, 2)
+        + "CREATE OR REPLACE TABLE $.t AS SELECT * REPLACE (DATETIME(updated_at) AS updated_at) FROM $.t"
+    )
+
+    second = pipeline.run()
+
+    assert sorted(second.column()) == [*range(30), 100]
+    assert "not for the DATETIME 'updated_at', so the stream starts afresh" in second.log
+
+
+@pytest.mark.parametrize(
+    ("size", "expected", "guarantee"), [(10**6, [5, 100], "inserts and updates"), (10**8, [100], "new keys")]
+)
+def test_a_table_that_is_dropped_and_made_again_is_checked_by_digests(
+    pipeline, dataset, servers, size, expected, guarantee
+):
+    dataset.execute(DAYS)
+    servers.api.edit("GET .*/tables/t$", lambda table: table.update(numBytes=str(size)))
+    pipeline.run()
+    dataset.execute("DROP TABLE $.t;" + DAYS + late(100, 2) + "UPDATE $.t SET name = 'b' WHERE id = 5")
+    servers.history.forget()
+
+    second = pipeline.run()
+
+    assert second.column() == expected
+    assert f"guarantee: {guarantee} down to 7 days" in second.log
 
 
 def test_a_streaming_table_is_read_a_minute_behind_the_clock(tap, dataset, servers):

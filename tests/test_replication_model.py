@@ -36,7 +36,7 @@ class IncrementalWorld:
 
     def __init__(self, rng, kind, key_type, *, is_view, scopes):
         self.rng, self.is_view, self.scopes = rng, is_view, scopes
-        self.table = Table(rng, kind, key_type, START)
+        self.table, self.is_tiny = Table(rng, kind, key_type, START), rng.random() < 0.5
         self.policy, self.has_key = Policy(key_type), kind != "keyless"
         self.state, self.known, self.snapshots = {}, collections.Counter(), {}
         self.last_sent, self.ever_sent = {}, collections.Counter()
@@ -49,7 +49,9 @@ class IncrementalWorld:
         keys = ("key", "id") if self.has_key else ("key",)
         columns = Columns(signatures, keys, sent_columns.added(signatures, saved.columns))
         scope = self.rng.choice(self.scopes)
-        question = Question.of(policy, saved, scope, columns, has_history=not self.is_view)
+        question = Question.of(
+            policy, saved, scope, columns, has_history=not self.is_view, is_tiny=self.is_tiny
+        )
         probed = self.snapshots[table.now] = list(table.rows)
         answer = warehouse.answer(probed, question, policy.key_type, table.now)
         run = Run(policy, saved, scope, columns, question, answer, not self.is_view, self.has_key)

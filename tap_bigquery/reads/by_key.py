@@ -132,10 +132,10 @@ class ByKey(Strategy):
                 self.guarantee = self._policy.guarantee(Scope.RECENT_KEYS, has_history=True)
             except NoHistoryError as error:
                 self._logger.warning("Using digests, because %s: %s", Cause.NO_HISTORY, error)
-                self.guarantee = self._policy.guarantee(Scope.RECENT_KEYS, has_history=False)
                 break
             else:
                 return
+        self.guarantee = run.guarantee_by_digests
         key_log.before_digests(self._logger, run, self._key.name)
         yield from self._deliver(steps.by_digests(run), run, arrivals)
 
@@ -251,7 +251,9 @@ class ByKey(Strategy):
             return Bookmark()
         if saved.value is None and self._situation.state.get("replication_key_value") is not None:
             self._logger.info(
-                "The saved bookmark is not for '%s', so the stream starts afresh.", self._key.name
+                "The saved bookmark is not for the %s '%s', so the stream starts afresh.",
+                self._key.type,
+                self._key.name,
             )
         # The probe checks again by BigQuery's clock. This one may be a little behind.
         return self._corrected(

@@ -63,8 +63,9 @@ class ByShard(Strategy):
             if part.number not in due and self._seen[part.number].at
         }
         bookmark = replace(self._saved, seen={**self._seen, **still}, made_for=self._situation.source)
+        columns = sent_columns.remember(self._columns, bookmark.columns)
         if bookmark.columns is None:
-            bookmark = replace(bookmark, columns=sent_columns.remember(self._columns), start=start)
+            bookmark = replace(bookmark, columns=columns, start=start)
         if self._new_columns:
             key_log.resync(self._logger, ", ".join(sorted(self._new_columns)), "shards before late_row_days")
         for part in self._due:
@@ -73,7 +74,7 @@ class ByShard(Strategy):
             yield Checkpoint(bookmark.to_state())
         if bookmark.start and (start is None or start < bookmark.start):
             bookmark = replace(bookmark, start=start)
-        yield Checkpoint(replace(bookmark, columns=sent_columns.remember(self._columns)).to_state())
+        yield Checkpoint(replace(bookmark, columns=columns).to_state())
 
     @override
     def sample_parts(self) -> list[Part]:

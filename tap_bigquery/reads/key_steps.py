@@ -11,13 +11,15 @@ from tap_bigquery.reads.strategy import clock_for
 from tap_bigquery.replication.bookmark import Bookmark
 from tap_bigquery.replication.keys import Key
 from tap_bigquery.replication.picks import NewOrChanged
-from tap_bigquery.replication.policy import Policy, Scope
+from tap_bigquery.replication.policy import ALWAYS_AFFORDABLE_BYTES, Policy, Scope
 from tap_bigquery.replication.question import Columns, Question
 from tap_bigquery.replication.run import Run
 from tap_bigquery.replication.window import Window, lowest
 
 # A sorted result has one read stream. From here on that costs more time than a restart would.
 _LEAST_UNSORTED_ROWS = 200_000
+# Three scans and the temporary table stay within what a run may always cost.
+_MOST_TINY_BYTES = ALWAYS_AFFORDABLE_BYTES // 4
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,9 @@ class KeySteps:
 
     @functools.cached_property
     def question(self) -> Question:
+        is_tiny = 0 < self.request.relation.size <= _MOST_TINY_BYTES
         question = Question.of(
-            self.policy, self.saved, self.scope, self.columns, has_history=self.has_history
+            self.policy, self.saved, self.scope, self.columns, has_history=self.has_history, is_tiny=is_tiny
         )
         is_first_load = self.into_files and self.saved.value is None and self.has_history
         return replace(question, asks_repeats=is_first_load and bool(self.request.primary_keys))

@@ -53,10 +53,12 @@ class Bookmark:
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], column: str, key_type: KeyType) -> Self:
-        """A bookmark on another column says nothing about this one."""
+        """A bookmark on another column, or from when this one had another type, says nothing about it."""
         if str(state.get("replication_key") or column).casefold() != column.casefold():
             return cls()
-        given = state.get("replication_key_value")
+        given, saved = state.get("replication_key_value"), state_entry.read_changes(state, _KIND, _Saved)
+        if saved and saved.bookmark == given and saved.type is not key_type:
+            return cls()
         try:
             value = None if given is None else key_type.from_json(given)
         except ValueError:
@@ -68,12 +70,9 @@ class Bookmark:
             return cls(
                 value, digests=None if value is None else _format_1_counts(state.get("late_rows"), key_type)
             )
-        saved = state_entry.read_changes(state, _KIND, _Saved)
         # A bookmark that someone has moved is taken as it stands.
         if saved is None or saved.bookmark != given:
             return cls(value)
-        if saved.type is not key_type:
-            return cls(value, made_for=saved.made_for)
 
         def key(text: _JsonKey) -> Key | None:
             return None if text is None else key_type.from_json(text)

@@ -5,7 +5,7 @@ import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tap_bigquery.replication import digests
+from tap_bigquery.replication import digests, sent_columns
 from tap_bigquery.replication.bookmark import Bookmark
 from tap_bigquery.replication.keys import Key, KeyType
 from tap_bigquery.replication.picks import NewOrChanged, Snapshot
@@ -119,6 +119,8 @@ class Policy:
             Snapshot(saved.seen.at, rows, window) for window, rows in saved.counts if within.covers(window)
         )
         whole_rows = scope is not Scope.RECENT_KEYS
+        if whole_rows and sent_columns.were_sent(new_columns, saved.columns):
+            resent.append(within)  # a NULL must overwrite the old value too
         return NewOrChanged(
             within,
             next(counts, Snapshot(saved.seen.at)),

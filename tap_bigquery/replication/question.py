@@ -47,15 +47,22 @@ class Question:
     asks_repeats: bool = False
 
     @classmethod
-    def of(
-        cls, policy: Policy, saved: Bookmark, scope: Scope, columns: Columns, *, has_history: bool
+    def of(  # noqa: PLR0913
+        cls,
+        policy: Policy,
+        saved: Bookmark,
+        scope: Scope,
+        columns: Columns,
+        *,
+        has_history: bool,
+        is_tiny: bool,
     ) -> Self:
-        """Where snapshots are compared, digests are only a spare, and are kept cheap."""
+        """Where snapshots are compared, digests are only a spare, and of keys unless the table is tiny."""
         digests = saved.digests if policy.reaches else None
         edges = [policy.compared(saved, scope if has_history or scope is Scope.NONE else Scope.RECENT).lower]
         if digests:
             edges.append(policy.edge(digests.anchor, digests.reaches[-1]))
-        whole_rows = not has_history and scope in (Scope.ALL, Scope.RECENT)
+        whole_rows = (is_tiny or not has_history) and scope in (Scope.ALL, Scope.RECENT)
         hashed = tuple(columns.signatures) if whole_rows else columns.keys
         return cls(
             policy.above(lowest(edges), saved),

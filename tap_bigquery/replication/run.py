@@ -68,6 +68,18 @@ class Run:
     def greatest(self) -> Key | None:
         return highest([group.greatest for group in self.answer.groups])
 
+    @property
+    def guarantee_by_digests(self) -> str:
+        """What can be said of a run that compares no snapshots."""
+        if self.saved.value is None:
+            return self.policy.guarantee(self.scope, has_history=self.has_history)
+        has_rows = (
+            self.question.saved_hashed not in (None, self.columns.keys) and not self.suspects.looks_rebuilt
+        )
+        is_whole = has_rows or self.columns.keys == tuple(self.columns.signatures)
+        scope = (Scope.RECENT if is_whole else Scope.RECENT_KEYS) if self.question.saved else Scope.NONE
+        return self.policy.guarantee(scope, has_history=False)
+
     def narrowed(self, comparison: NewOrChanged) -> NewOrChanged | None:
         """What the probe leaves to compare. Its digests can clear a range of keys, but not of whole rows."""
         saved, since = self.question.saved, comparison.since
@@ -120,7 +132,8 @@ class Run:
         resent.append(self.policy.plain(self.saved))
         lowers = [window.lower for window in resent]
         if new_columns:
-            lowers.append(self.policy.compared(self.saved, self.scope).lower)
+            lowers.append((compared := self.policy.compared(self.saved, self.scope)).lower)
+            resent += [compared] * sent_columns.were_sent(new_columns, self.saved.columns)
         return NewOrChanged(
             Window(lowest(lowers), self.policy.last_key), resent=tuple(resent), new_columns=new_columns
         )
@@ -218,7 +231,7 @@ class Run:
             seen=Seen(self.answer.now if self.has_history else None),
             counts=self._counts() if self.has_history else (),
             digests=digests,
-            columns=sent_columns.remember(self.columns.signatures),
+            columns=sent_columns.remember(self.columns.signatures, saved.columns),
             start=policy.floor if saved.columns is None else lowest([policy.floor, saved.start]),
         )
 
