@@ -125,6 +125,17 @@ def test_a_change_that_is_undone_after_a_lost_state_is_undone_in_the_destination
     assert not mirror.run().rows()
 
 
+def test_a_row_that_only_a_full_table_run_in_between_sent_is_not_left_behind(mirror, dataset, people):
+    mirror.run()
+    dataset.execute("INSERT INTO $.t VALUES (4, 'd')")
+    mirror.run(default_replication_method="FULL_TABLE")
+    dataset.execute("DELETE FROM $.t WHERE id = 4")
+
+    mirror.run()
+
+    assert mirror.destination.values(people, "id") == [(1,), (2,), (3,)]
+
+
 def test_a_lost_fresh_copy_or_an_unreadable_attempt_forces_another(mirror, servers, people):
     mirror.run()
     mirror.run(keeps_state=False, stream_options={people: {"custom_where_clauses": ["id = 1"]}})

@@ -2,9 +2,10 @@
 
 from typing_extensions import override
 
-from tap_bigquery.events import Events, Ready
+from tap_bigquery.events import Checkpoint, Events, Ready
 from tap_bigquery.reads.plan import Plan
 from tap_bigquery.reads.strategy import Part, Situation, Strategy
+from tap_bigquery.replication.copies import disowned
 
 
 class Whole(Strategy):
@@ -22,6 +23,8 @@ class Whole(Strategy):
             yield Ready(sum(part.relation.rows for part in self._parts))
         for part, step in zip(self._parts, plan.steps, strict=True):
             yield from part.events(self._runner.run([step]))
+        if state := disowned(self._situation.state):
+            yield Checkpoint(state)
 
     @override
     def sample_parts(self) -> list[Part]:

@@ -96,6 +96,14 @@ class Copy:
         return tuple(lost)
 
 
+def disowned(state: Mapping[str, Any]) -> dict[str, Any] | None:
+    """For a run that sends rows by another method: the state, changed to force a fresh copy. None if it has no copy."""
+    entry = state.get("changes")
+    if isinstance(entry, dict) and entry.get("kind") == _KIND:
+        return {**state, "changes": entry | {"made_for": ""}}
+    return None
+
+
 @dataclass(frozen=True, slots=True)
 class Update:
     """One LOG_BASED run that goes on from a saved copy.
@@ -110,7 +118,7 @@ class Update:
 
     def why_afresh(self, made_for: str) -> str | None:
         if self.saved.made_for != made_for:
-            return "its source, columns, key, filter or maps have changed"
+            return "its source, method, columns, key, filter or maps have changed"
         if len(self.lost) > MOST_LOST_ATTEMPTS:
             return f"the state of more than {MOST_LOST_ATTEMPTS} runs in a row was not saved"
         if any(attempt.seen is None for attempt in self.lost):
