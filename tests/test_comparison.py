@@ -184,6 +184,23 @@ def test_a_newly_selected_column_is_filled_in(pipeline, dataset):
     assert not pipeline.run().rows()
 
 
+def test_a_new_field_inside_a_struct_sends_only_the_rows_that_have_it(pipeline, dataset):
+    def rebuild(more):
+        dataset.execute(f"""CREATE OR REPLACE TABLE $.t AS SELECT id, DATE '2024-01-01' AS created_at,
+            STRUCT(1 AS a{more.format(2)}) AS o, [STRUCT(1 AS a{more.format(3)})] AS items
+            FROM UNNEST([1, 2, 3]) AS id""")
+
+    rebuild("")
+    pipeline.run()
+    rebuild(", IF(id = {}, 'x', NULL) AS b")
+
+    second = pipeline.run()
+
+    assert sorted(second.column()) == [2, 3]
+    assert "have a value in: o.b, items.b." in second.log
+    assert "history" not in second.warnings
+
+
 @pytest.mark.parametrize(
     "rebuilds",
     [

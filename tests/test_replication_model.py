@@ -10,7 +10,7 @@ import pytest
 
 from tap_bigquery.replication import sent_columns
 from tap_bigquery.replication.bookmark import Bookmark
-from tap_bigquery.replication.copies import MOST_LOST_ATTEMPTS, Attempt, Copy, Update
+from tap_bigquery.replication.copies import MOST_LOST_ATTEMPTS, Attempt, Copy, Form, Update
 from tap_bigquery.replication.digests import CELLS, Digests, reaches_to
 from tap_bigquery.replication.frontier import Frontier
 from tap_bigquery.replication.history import Description, Seen, pack_seen, unpack_seen
@@ -263,10 +263,10 @@ class LogBasedWorld:
             number: Description(f"{len(writes):x}", writes[-1][0], self.now)
             for number, writes in self.writes.items()
         }
-        made_for = str(any(table.has_extra for table in self.tables.values()))
+        form = Form(str(any(table.has_extra for table in self.tables.values())))
         if racing:
             self.write()
-        messages = list(self._messages(described, made_for))
+        messages = list(self._messages(described, form))
         for kind, *contents in messages[: self.rng.randrange(len(messages)) if cut else None]:
             if kind == "note":
                 self.journal.setdefault(contents[0], contents[1].to_text())
@@ -283,7 +283,7 @@ class LogBasedWorld:
         self.now += dt.timedelta(seconds=1)
         return [kind for kind, *_ in messages]
 
-    def _messages(self, described, made_for):
+    def _messages(self, described, form):
         def seen(numbers):
             return {n: Seen(self.now, len(self.rows_at(n, self.now)), described[n].mark) for n in numbers}
 
@@ -296,7 +296,7 @@ class LogBasedWorld:
             has_history = all(
                 self.now - each.at <= HISTORY for pick in picks.values() for each in pick.earlier
             )
-            if has_history and not update.why_afresh(made_for):
+            if has_history and not update.why_afresh(fits=saved.form == form):
                 rows = []
                 for number, pick in picks.items():
                     earlier = [self.rows_at(number, each.at) for each in pick.earlier]
@@ -315,7 +315,7 @@ class LogBasedWorld:
         version = int(self.now.timestamp())
         yield from (("row", *row, version) for n in self.tables for row in self.rows_at(n, self.now).items())
         yield "activate", version
-        yield "state", Copy(version, made_for, seen(self.tables))
+        yield "state", Copy(version, form, seen(self.tables))
 
 
 @pytest.mark.parametrize("has_row_id", [False, True], ids=["keyed", "keyless"])

@@ -20,7 +20,7 @@ from zetasql.types import (
     ZetaSQLBuiltinFunctionOptions,
 )
 
-from tap_bigquery.bigquery import comparison, export, probes, sql, staging
+from tap_bigquery.bigquery import comparison, export, leaves, probes, sql, staging
 from tap_bigquery.bigquery.relation import Partitioning, Relation
 from tap_bigquery.bigquery.request import Clock, Instant, Request
 from tap_bigquery.bigquery.statement import Statement
@@ -162,12 +162,16 @@ def test_comparisons_of_every_type_are_well_typed(analyze):
     snapshots = (Snapshot(NOW, 1), Snapshot(NOW))
     by_key = request_by(KeyType.TIMESTAMP)
     whole = Request(RELATION, RELATION.fields, as_of=Instant(NOW), primary_keys=("float64", "json", "t"))
-    new_columns = ("json", "jsons", "t")
+    new_columns, fewer = ("json", "jsons", "t"), leaves.only(RELATION.fields, ["t.rows.bytes", "float64"])
 
     for request in (
         replace(by_key, pick=NewOrChanged(since=snapshots[0], new_columns=new_columns[:2])),
         replace(by_key, pick=NewOrChanged(resent=(by_key.window,), new_columns=new_columns), primary_keys=()),
+        replace(
+            by_key, pick=NewOrChanged(since=snapshots[0], new_columns=("t.rows.json", "t.rows.ranges.end"))
+        ),
         replace(whole, pick=Difference(snapshots)),
+        replace(whole, pick=Difference((Snapshot(NOW, fields=fewer),), has_row_id=True), primary_keys=()),
         replace(
             whole, pick=Difference(snapshots[:1], every_row=True, has_row_id=True, salt=1), primary_keys=()
         ),
@@ -177,6 +181,7 @@ def test_comparisons_of_every_type_are_well_typed(analyze):
         columns = analyze(export.export_statement(exported, "bucket/*.parquet"))
         assert [column.name for column in columns] == request.result_fields.names
     assert analyze(probes.census(whole, sql.plain))
+    assert analyze(sql.every_column(whole))
     assert analyze(
         staging.write_statement(sql.plain(replace(by_key, ordered=False)), RELATION.table, by_key.key)
     )

@@ -11,7 +11,8 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from tap_bigquery.bigquery import sql
+from tap_bigquery import arrays
+from tap_bigquery.bigquery import leaves, sql, types
 from tap_bigquery.bigquery.relation import KeyColumn
 from tap_bigquery.bigquery.request import IS_INSERT, Instant, Request
 from tap_bigquery.bigquery.sql import ROW, Selector, qualified
@@ -77,15 +78,16 @@ def _new_or_changed(request: Request, pick: NewOrChanged, select: Selector) -> S
     key, now = request.key, rows_in(request, pick.within, select)
     column = qualified(key.field.name) if key else ""
     reasons = [sql.within(column, key.type, window) for window in pick.resent if key]
-    for name in pick.new_columns:
-        is_array = pa.types.is_list(request.fields.field(name).type)
-        reasons.append(
-            f"ARRAY_LENGTH({qualified(name)}) > 0" if is_array else f"{qualified(name)} IS NOT NULL"
-        )
+    reasons += [
+        _has_value(qualified(field.name), field, request.fields.field(field.name))
+        for field in leaves.only(request.fields, pick.new_columns)
+    ]
     parts, source = [now], now.last
     if pick.since:
-        old_columns = (name for name in request.fields.names if name not in pick.new_columns)
-        compared = request.narrowed(*(old_columns if pick.whole_rows else request.key_names))
+        compared = request.narrowed(*request.key_names)
+        if pick.whole_rows:
+            old = leaves.only(request.fields, leaves.outside(request.fields, pick.new_columns))
+            compared = replace(compared, fields=old or compared.fields)
         parts.append(_earlier_copies(compared, pick.since, pick.within, select))
         digested = f"SELECT *, {digest(compared.fields)} AS _tap_digest FROM {source}"
         if key and not pick.whole_rows:
@@ -117,6 +119,19 @@ def _new_or_changed(request: Request, pick: NewOrChanged, select: Selector) -> S
         )
     marked = f"SELECT {ROW}.*, {picked} AS _tap_picked\nFROM {source}"
     return Statement.combining(f"SELECT * FROM ({marked}) AS {ROW}\n{kept}", *parts)
+
+
+def _has_value(source: str, new: pa.Field, whole: pa.Field, depth: int = 0) -> str:
+    """In the `new` part of a field."""
+    is_array = pa.types.is_list(new.type)
+    if new.type == whole.type or types.bigquery_type(new) != "STRUCT":
+        return f"ARRAY_LENGTH({source}) > 0" if is_array else f"{source} IS NOT NULL"
+    item, members = f"_tap_new{depth}" if is_array else source, arrays.item_type(whole)
+    inside = " OR ".join(
+        _has_value(f"{item}.{quote(child.name)}", child, members.field(child.name), depth + 1)
+        for child in arrays.subfields(new)
+    )
+    return f"EXISTS(SELECT 1 FROM UNNEST({source}) AS {item} WHERE {inside})" if is_array else inside
 
 
 def _earlier_copies(compared: Request, since: Snapshot, window: Window, select: Selector) -> Statement:
@@ -157,15 +172,16 @@ def _difference(request: Request, pick: Difference, select: Selector) -> Stateme
     ]
     key_list = ", ".join(quote(key.name) for key in keys)
 
-    def identified(rows: Statement) -> Statement:
-        text = f"SELECT *, {digest(request.fields)} AS _tap_digest FROM {rows.last}"
+    def identified(snapshot: Request) -> Statement:
+        rows = rows_in(snapshot, EVERY_ROW, select)
+        text = f"SELECT *, {digest(snapshot.fields)} AS _tap_digest FROM {rows.last}"
         if pick.has_row_id:
             number = "CAST(ROW_NUMBER() OVER (PARTITION BY _tap_digest) AS STRING)"
             row_id = f"CONCAT('{f'{pick.salt:d}-' if pick.salt else ''}', TO_HEX(_tap_digest), '-', {number})"
             text = f"SELECT *, {row_id} AS {ROW_ID} FROM ({text})"
         return replace(rows, last=text)
 
-    now = identified(rows_in(request, EVERY_ROW, select))
+    now = identified(request)
     if not pick.earlier:
         added = f"CAST(NULL AS TIMESTAMP) AS {DELETED_AT}, TRUE AS {IS_INSERT}"
         return replace(now, last=f"SELECT *, {added} FROM ({now.last})")
@@ -173,9 +189,8 @@ def _difference(request: Request, pick: Difference, select: Selector) -> Stateme
     stored = key_list if pick.has_row_id else f"{key_list}, _tap_digest"
     scripts = []
     for number, snapshot in enumerate(pick.earlier):
-        then = identified(
-            rows_in(replace(request, as_of=Instant(snapshot.at, f"earlier{number}")), EVERY_ROW, select)
-        )
+        instant = Instant(snapshot.at, f"earlier{number}")
+        then = identified(replace(request, as_of=instant, fields=snapshot.fields or request.fields))
         query = replace(then, last=f"SELECT {stored} FROM ({then.last})")
         scripts.append(_kept(f"{_EARLIER}{number}", query, snapshot, "COUNT(*)"))
     each = " UNION ALL ".join(f"SELECT * FROM {_EARLIER}{number}" for number in range(len(scripts)))

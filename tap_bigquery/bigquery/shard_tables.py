@@ -61,6 +61,11 @@ def union(schemas: Iterable[Iterable[pa.Field]]) -> list[pa.Field]:
     return list(merged.values())
 
 
+def to_read(wanted: Iterable[pa.Field], shard: pa.Schema) -> pa.Schema:
+    """Even a shard with none of the fields has rows to count."""
+    return pa.schema(shared(wanted, shard) or list(shard)[:1])
+
+
 def shared(wanted: Iterable[pa.Field], shard: Iterable[pa.Field]) -> list[pa.Field]:
     """The part of `wanted` that the shard has, under the shard's own names."""
     present = {field.name.casefold(): field for field in shard}

@@ -28,6 +28,10 @@ def plain(request: Request) -> Statement:
     return Statement.of(filtered(select_fields(table_of(request), request), request))
 
 
+def every_column(request: Request) -> Statement:
+    return Statement.of(sa.select(sa.literal_column("*")).select_from(table_of(request)))
+
+
 def select_over(rows: Statement, fields: pa.Schema, request: Request) -> Statement:
     """The request's fields, window, order and rewrites, on top of a query that gives `fields`."""
     return plain(request.over(Relation(fields=fields, query=rows)))

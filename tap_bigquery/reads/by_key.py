@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from typing_extensions import override
 
-from tap_bigquery.bigquery import probes
+from tap_bigquery.bigquery import leaves, probes
 from tap_bigquery.bigquery.relation import KeyColumn
 from tap_bigquery.bigquery.request import Instant, Request
 from tap_bigquery.events import Checkpoint, Events, FinishedFiles, Ready
@@ -20,7 +20,7 @@ from tap_bigquery.reads.plan import Cause, Plan, Step
 from tap_bigquery.reads.runner import NoHistoryError
 from tap_bigquery.reads.sessions import Answered, Completed
 from tap_bigquery.reads.staged_view import StagedView
-from tap_bigquery.reads.strategy import Part, Situation, Strategy, signatures
+from tap_bigquery.reads.strategy import Part, Situation, Strategy
 from tap_bigquery.replication import sent_columns
 from tap_bigquery.replication.bookmark import Bookmark
 from tap_bigquery.replication.history import ALWAYS_CHANGED, SETTLING, Description, Seen
@@ -231,11 +231,10 @@ class ByKey(Strategy):
 
     @functools.cached_property
     def _columns(self) -> Columns:
-        columns = signatures(self._request.with_key().fields)
+        columns = leaves.signatures(self._request.with_key().fields)
         keys = self._request.key_names
-        return Columns(
-            columns, keys, tuple(n for n in sent_columns.added(columns, self._saved.columns) if n not in keys)
-        )
+        added = sent_columns.added(columns, self._saved.columns)
+        return Columns(columns, keys, tuple(path for path in added if path.partition(".")[0] not in keys))
 
     @functools.cached_property
     def _description(self) -> Description:

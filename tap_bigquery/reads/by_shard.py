@@ -3,20 +3,20 @@
 import datetime as dt
 import functools
 import logging
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 from typing_extensions import override
 
-from tap_bigquery.bigquery import failures, shard_tables
+from tap_bigquery.bigquery import failures, leaves, shard_tables
 from tap_bigquery.bigquery.request import Instant, Request
 from tap_bigquery.events import Checkpoint, Events, Ready
 from tap_bigquery.reads import key_log
 from tap_bigquery.reads.plan import Cause, Fallback, Plan, Step
 from tap_bigquery.reads.runner import NoHistoryError
-from tap_bigquery.reads.strategy import Part, Situation, Strategy, census_step, clock_for, signatures
+from tap_bigquery.reads.strategy import Part, Situation, Strategy, census_step, clock_for
 from tap_bigquery.replication import sent_columns
 from tap_bigquery.replication.history import SETTLING, Description, Seen
 from tap_bigquery.replication.keys import KeyType
@@ -43,8 +43,8 @@ class ByShard(Strategy):
     ) -> None:
         super().__init__(situation)
         self._parts, self._saved, self._late_days = parts, saved, situation.settings.late_row_days
-        self._columns = signatures(fields, typed=False)
-        self._new_columns = {name.casefold() for name in sent_columns.added(self._columns, saved.columns)}
+        self._columns = leaves.signatures(fields, typed=False)
+        self._new_columns = sent_columns.added(self._columns, saved.columns)
 
     @override
     def plan(self) -> Plan:
@@ -66,8 +66,9 @@ class ByShard(Strategy):
         columns = sent_columns.remember(self._columns, bookmark.columns)
         if bookmark.columns is None:
             bookmark = replace(bookmark, columns=columns, start=start)
-        if self._new_columns:
-            key_log.resync(self._logger, ", ".join(sorted(self._new_columns)), "shards before late_row_days")
+        # A field that begins with a recent shard leaves nothing to fill in.
+        if self._parts and (new := leaves.only(self._parts[0].request.fields, self._new_columns)):
+            key_log.resync(self._logger, ", ".join(leaves.paths(new)), "shards before late_row_days")
         for part in self._due:
             seen = yield from self._read(part)
             bookmark = bookmark.after(_day(part), seen, self._late_days, is_future=_is_future(_day(part)))
@@ -93,9 +94,11 @@ class ByShard(Strategy):
                 replace(request, as_of=Instant(row[0]), rows=row[1]),
                 Seen(row[0], row[1], self._described(part).mark),
             )
-        if has_history and step.request.pick:
+        if has_history and (since := self._seen.get(part.number, Seen()).at) and step.request.pick:
+            # Google rewrites a recent day with the fields that it has added since.
+            gained = leaves.outside(request.fields, self._runner.extractor.paths_at(part.relation, since))
             try:
-                yield from part.events(self._runner.run([self._compared(part, request)]))
+                yield from part.events(self._runner.run([self._compared(part, request, gained)]))
             except NoHistoryError as error:
                 self._logger.warning(
                     "Sending the shard of %s again, because %s: %s", _day(part), Cause.NO_HISTORY, error
@@ -121,11 +124,10 @@ class ByShard(Strategy):
         step = self._compared(part, pinned)
         return [probe, replace(step, fallbacks=(*step.fallbacks, Fallback(Cause.NO_HISTORY, (whole,))))]
 
-    def _compared(self, part: Part, request: Request) -> Step:
+    def _compared(self, part: Part, request: Request, gained: Sequence[str] = ()) -> Step:
         seen = self._seen[part.number]
-        new = tuple(name for name in request.fields.names if name.casefold() in self._new_columns)
         since = Snapshot(seen.at, seen.rows) if seen.at else None
-        pick = NewOrChanged(since=since, new_columns=new)
+        pick = NewOrChanged(since=since, new_columns=(*self._new_columns, *gained))
         return self._planner.comparison(replace(request, pick=pick), "compared with the last run's snapshot")
 
     @functools.cached_property
@@ -161,7 +163,7 @@ class ByShard(Strategy):
         return [part for part in self._parts if not is_current(part)]
 
     def _described(self, part: Part) -> Description:
-        return self._situation.described(part.relation, signatures(part.request.fields))
+        return self._situation.described(part.relation, leaves.signatures(part.request.fields))
 
 
 def _day(part: Part) -> dt.date:

@@ -11,18 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from typing_extensions import override
 
+from tap_bigquery.bigquery import leaves
 from tap_bigquery.bigquery.journal import Journal
 from tap_bigquery.bigquery.request import IS_INSERT, Instant, Request
 from tap_bigquery.concurrency import thread_pool
 from tap_bigquery.errors import TapError
 from tap_bigquery.events import DELETED_AT, Activate, Checkpoint, Events, Flush, Ready, Versioned
+from tap_bigquery.reads import reshaping
 from tap_bigquery.reads.plan import Cause, Fallback, Plan, Step
 from tap_bigquery.reads.runner import NoHistoryError
 from tap_bigquery.reads.staged_view import StagedView
 from tap_bigquery.reads.strategy import Part, Situation, Strategy, census_step, clock_for
-from tap_bigquery.replication.copies import MOST_LOST_ATTEMPTS, Attempt, Copy, Update
+from tap_bigquery.replication.copies import MOST_LOST_ATTEMPTS, Attempt, Copy, Form, Update
 from tap_bigquery.replication.history import ALWAYS_CHANGED, Description, Seen
-from tap_bigquery.replication.picks import Difference
+from tap_bigquery.replication.picks import Difference, Snapshot
 
 _GUARANTEE = "every insert, update and delete"
 _PROBES_AT_ONCE = 8
@@ -32,8 +34,7 @@ _PROBES_AT_ONCE = 8
 class Target:
     """What LOG_BASED needs to know of where its rows go."""
 
-    made_for: str
-    """A fingerprint of whatever shapes the rows."""
+    form: Form
     has_row_id: bool
     new_version: int
     why_not_activated: str | None = None
@@ -98,10 +99,14 @@ class Changes(Strategy):
     ) -> Generator[Any, None, tuple[str | None, bool]]:
         """Returns why it cannot, if so, and whether it has noted an attempt."""
         has_noted = False
+        if update.reshaped:
+            self._logger.info(
+                "Sending again %d shards whose columns or maps have changed.", len(update.reshaped)
+            )
         for part in (part for part in parts if part.number in seen):
             request = _at(part, seen[part.number])
             try:
-                if not request.as_of or (step := self._update_step(request, part)) is None:
+                if not request.as_of or (step := self._update_step(request, part, is_running=True)) is None:
                     raise NoHistoryError("There is no snapshot to compare.")  # noqa: TRY301
                 has_noted = yield from self._send(update, part, step, seen, has_noted=has_noted)
             except NoHistoryError as error:
@@ -115,8 +120,7 @@ class Changes(Strategy):
                 has_noted = yield from self._send(update, part, step, seen, has_noted=has_noted)
         if not seen:
             self._logger.info("The table has not changed.")
-        copy = update.after(seen, has_sent=has_noted)
-        yield from self._finish(copy)
+        yield from self._finish(replace(update.after(seen, has_sent=has_noted), form=self._target.form))
         return None, has_noted
 
     def _send(
@@ -127,7 +131,8 @@ class Changes(Strategy):
         for event in self._counted(part, step):
             has_rows = not isinstance(event, Ready) or bool(event.expected_rows)
             if has_rows and not has_noted:
-                has_noted = self._journal.note(update.saved.attempt_id(len(update.lost) + 1), Attempt(seen))
+                attempt = Attempt(seen, reshapes=bool(update.reshaped))
+                has_noted = self._journal.note(update.saved.attempt_id(len(update.lost) + 1), attempt)
                 if not has_noted:
                     raise TapError("Another run has started from the same state. Run one at a time.")
             if not (is_versioned or isinstance(event, Ready)):
@@ -153,7 +158,7 @@ class Changes(Strategy):
         yield Versioned(version)
         for part in parts:
             yield from self._counted(part, self._copy_step(_at(part, seen[part.number]), part))
-        yield from self._finish(Copy(version, target.made_for, seen, is_active=False))
+        yield from self._finish(Copy(version, target.form, seen, is_active=False))
 
     def _finish(self, copy: Copy) -> Events:
         if not copy.is_active:
@@ -211,13 +216,27 @@ class Changes(Strategy):
             now if has_history else None, rows, self._described(part).mark if is_watched else ALWAYS_CHANGED
         )
 
-    def _update_step(self, request: Request, part: Part) -> Step | None:
+    def _update_step(self, request: Request, part: Part, *, is_running: bool = False) -> Step | None:
         if not (difference := self._update and self._update.difference(part.number)):
             return None
         if not difference.earlier:
             return self._copy_step(request, part)
         pick = replace(difference, has_row_id=self._target.has_row_id, salt=part.number)
+        if self._update and (fields := (self._as_sent or {}).get(part.number)):
+            pick = reshaping.compared_as_sent(pick, fields, has_lost_attempts=bool(self._update.lost))
+        if is_running and part.number:
+            pick = replace(pick, earlier=tuple(self._as_it_was(part, snapshot) for snapshot in pick.earlier))
         return self._planner.comparison(replace(request, pick=pick), "compared with the last run's snapshot")
+
+    def _as_it_was(self, shard: Part, snapshot: Snapshot) -> Snapshot:
+        """Google rewrites a recent day with the fields that it has added since."""
+        fields = snapshot.fields or shard.request.fields
+        gained = leaves.outside(fields, self._runner.extractor.paths_at(shard.relation, snapshot.at))
+        return (
+            replace(snapshot, fields=leaves.only(fields, leaves.outside(fields, gained)))
+            if gained
+            else snapshot
+        )
 
     def _copy_step(self, request: Request, part: Part) -> Step:
         return self._planner.whole(self._for_a_copy(request, part))
@@ -237,7 +256,17 @@ class Changes(Strategy):
         if self._saved is None:
             return None
         tables = {part.number: self._described(part) for part in self._parts}
-        return Update(self._saved, self._saved.lost_attempts(self._journal.find), tables)
+        lost = self._saved.lost_attempts(self._journal.find)
+        return Update(self._saved, lost, tables, frozenset(self._as_sent or ()))
+
+    @functools.cached_property
+    def _as_sent(self) -> dict[int, pa.Schema] | None:
+        """The fields that each reshaped part had. None if the saved copy is of no more use."""
+        if self._saved is None or self._saved.form == self._target.form:
+            return {}
+        if self._target.why_not_activated:
+            return reshaping.fields_as_sent(self._parts, self._saved.form, self._target.form)
+        return None
 
     @functools.cached_property
     def _why_afresh(self) -> str | None:
@@ -247,7 +276,7 @@ class Changes(Strategy):
             return "a stream that may share its table has made one"
         if self._update.saved.staged_as != (self._staged.name if self._staged else None):
             return "it has changed between a table and a view"
-        return self._update.why_afresh(self._target.made_for)
+        return self._update.why_afresh(fits=self._as_sent is not None)
 
     def _described(self, part: Part) -> Description:
         return self._situation.described(part.relation)

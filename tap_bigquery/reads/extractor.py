@@ -1,13 +1,15 @@
 """Writes a request's SQL and runs it as a job."""
 
 import contextlib
+import datetime as dt
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from tap_bigquery.bigquery import failures, leaves, types
 from tap_bigquery.bigquery.reader import Reader, Result, estimated_bytes
 from tap_bigquery.bigquery.relation import KeyColumn, Relation
-from tap_bigquery.bigquery.request import Request
+from tap_bigquery.bigquery.request import Instant, Request
 from tap_bigquery.reads.plan import Route, Step
 from tap_bigquery.replication.window import Window
 
@@ -101,6 +103,17 @@ class Extractor:
             self._scanned[asked] = estimated_bytes(self.reader.dry_run(statement, request.relation.location))
         scanned = self._scanned[asked]
         return (request.relation.size or None) if scanned is None else scanned
+
+    def paths_at(self, relation: Relation, instant: dt.datetime) -> list[str]:
+        """The fields that a table had then, by a dry run. Today's if BigQuery will not say."""
+        from tap_bigquery.bigquery import sql
+
+        everything = sql.every_column(Request(relation, relation.fields, as_of=Instant(instant)))
+        then = None
+        with contextlib.suppress(failures.DeniedError, failures.MissingError, failures.RefusedError):
+            schema = self.reader.dry_run(everything, relation.location).schema
+            then = types.arrow_schema(field.to_api_repr() for field in schema or [])
+        return leaves.paths(then or relation.fields)
 
     def fetch(self, request: Request, route: Route) -> contextlib.AbstractContextManager[Result]:
         """The job has run once this is entered. Whatever it left in the bucket is gone on exit."""

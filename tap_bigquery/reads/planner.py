@@ -158,7 +158,8 @@ def _scans(request: Request) -> tuple[Scan, ...]:
         keys = (
             (Scan(plain.narrowed(*request.primary_keys), len(pick.earlier)),) if request.primary_keys else ()
         )
-        return (Scan(plain, 1 + len(pick.earlier)), *keys)
+        reshaped = [Scan(replace(plain, fields=each.fields)) for each in pick.earlier if each.fields]
+        return (Scan(plain, 1 + len(pick.earlier) - len(reshaped)), *reshaped, *keys)
     if pick is None or pick.since is None:
         return (Scan(plain),)
     wide = [Scan(plain, 2)] if pick.whole_rows else [Scan(plain), Scan(plain.narrowed(*request.key_names), 2)]

@@ -3,14 +3,12 @@
 import abc
 import datetime as dt
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
 
-from tap_bigquery import arrays
-from tap_bigquery.bigquery import types
 from tap_bigquery.bigquery.relation import Relation
 from tap_bigquery.bigquery.request import Clock, Request
 from tap_bigquery.config.settings import Settings
@@ -134,17 +132,3 @@ def census_step(request: Request) -> Step:
     return Step(
         Route.PROBE, "to fix the instant", request, scans, fallbacks=(Fallback(Cause.NO_HISTORY, (blind,)),)
     )
-
-
-def signatures(fields: Iterable[pa.Field], *, typed: bool = True) -> dict[str, str]:
-    """For each column, a line with the path and type of each selected value in it.
-
-    Shards go without types, since a column that no recent shard has is of none.
-    """
-
-    def lines(field: pa.Field) -> list[str]:
-        kind = f" {types.bigquery_type(field)}{'[]' * pa.types.is_list(field.type)}" if typed else ""
-        own = f"{field.name.casefold()}{kind}"
-        return [f"{own}.{line}" for child in arrays.subfields(field) for line in lines(child)] or [own]
-
-    return {field.name: "\n".join(lines(field)) for field in fields}

@@ -1,5 +1,6 @@
 """What STATE holds for a LOG_BASED stream, and what a run must send to make the copy exact again."""
 
+import functools
 import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,6 +13,7 @@ from tap_bigquery.replication.history import Description, Seen, SeenTables, pack
 from tap_bigquery.replication.picks import Difference, Snapshot
 
 _KIND = "copy"
+_RESHAPES = "reshapes "
 # Each lost attempt costs one more scan, so past this a fresh copy is cheaper.
 MOST_LOST_ATTEMPTS = 3
 
@@ -23,6 +25,8 @@ class _Saved(state_entry.StateEntry):
     seen: str
     staged_as: str | None
     is_active: bool
+    rows_of: str
+    columns: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,16 +35,29 @@ class Attempt:
 
     seen: SeenTables | None = None
     """None for a fresh copy, and for a note that cannot be read."""
+    reshapes: bool = False
+    """Whether its columns or maps were not those of the state."""
 
     def to_text(self) -> str:
-        return "fresh copy" if self.seen is None else pack_seen(self.seen)
+        return "fresh copy" if self.seen is None else _RESHAPES * self.reshapes + pack_seen(self.seen)
 
     @classmethod
     def from_text(cls, text: str) -> Self:
         try:
-            return cls(unpack_seen(text))
+            return cls(unpack_seen(text.removeprefix(_RESHAPES)), text.startswith(_RESHAPES))
         except (ValueError, LookupError):
             return cls()
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """Fingerprints of whatever shapes a stream's rows."""
+
+    made_for: str
+    rows_of: str = ""
+    """The part of `made_for` that says which rows there are, and how they are told apart."""
+    columns: str | None = None
+    """The selected fields of shards. A table's are part of `made_for`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +65,7 @@ class Copy:
     """The destination equals the source as `seen`, unless an attempt after `attempts` has sent more."""
 
     version: int
-    made_for: str
+    form: Form
     seen: SeenTables
     journal: str = field(default_factory=lambda: secrets.token_hex(8))
     attempts: int = 0
@@ -64,7 +81,7 @@ class Copy:
             seen = unpack_seen(saved.seen)
         return cls(
             saved.version,
-            saved.made_for,
+            Form(saved.made_for, saved.rows_of, saved.columns),
             seen,
             saved.journal,
             saved.attempts,
@@ -75,13 +92,15 @@ class Copy:
     def to_state(self) -> dict[str, Any]:
         saved = _Saved(
             kind=_KIND,
-            made_for=self.made_for,
+            made_for=self.form.made_for,
             version=self.version,
             journal=self.journal,
             attempts=self.attempts,
             seen=pack_seen(self.seen),
             staged_as=self.staged_as,
             is_active=self.is_active,
+            rows_of=self.form.rows_of,
+            columns=self.form.columns,
         )
         return {"changes": msgspec.to_builtins(saved)}
 
@@ -104,7 +123,7 @@ def disowned(state: Mapping[str, Any]) -> dict[str, Any] | None:
     return None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Update:
     """One LOG_BASED run that goes on from a saved copy.
 
@@ -115,9 +134,16 @@ class Update:
     saved: Copy
     lost: tuple[Attempt, ...]
     tables: Mapping[int, Description]
+    reshaped: frozenset[int] = frozenset()
+    """The tables that now have other columns or maps."""
 
-    def why_afresh(self, made_for: str) -> str | None:
-        if self.saved.made_for != made_for:
+    @functools.cached_property
+    def resent(self) -> frozenset[int]:
+        """The tables of which the destination may have any row in another form than today's."""
+        return self.reshaped.union(*(attempt.seen or () for attempt in self.lost if attempt.reshapes))
+
+    def why_afresh(self, *, fits: bool) -> str | None:
+        if not fits:
             return "its source, method, columns, key, filter or maps have changed"
         if len(self.lost) > MOST_LOST_ATTEMPTS:
             return f"the state of more than {MOST_LOST_ATTEMPTS} runs in a row was not saved"
@@ -128,7 +154,8 @@ class Update:
     @property
     def due(self) -> list[int]:
         seen = self.saved.seen
-        return [n for n, table in self.tables.items() if n not in seen or not seen[n].is_current(table)]
+        current = {n for n, table in self.tables.items() if n in seen and seen[n].is_current(table)}
+        return [number for number in self.tables if number in self.resent or number not in current]
 
     def difference(self, number: int) -> Difference | None:
         """None if the table has been sent, but there is no history of how it was then."""
@@ -137,7 +164,9 @@ class Update:
         if any(seen.at is None for seen in earlier):
             return None
         snapshots = {seen.at: Snapshot(seen.at, seen.rows) for seen in earlier if seen.at}
-        return Difference(tuple(snapshots.values()), every_row=number not in self.saved.seen)
+        return Difference(
+            tuple(snapshots.values()), every_row=number not in self.saved.seen or number in self.resent
+        )
 
     def after(self, compared: SeenTables, *, has_sent: bool) -> Copy:
         # Unchanged shards move to one instant, which keeps STATE short.

@@ -3,6 +3,8 @@
 import datetime as dt
 from dataclasses import dataclass
 
+import pyarrow as pa
+
 from tap_bigquery.replication.window import EVERY_ROW, Window
 
 
@@ -13,6 +15,8 @@ class Snapshot:
     at: dt.datetime
     rows: int | None = None
     counted: Window = EVERY_ROW
+    fields: pa.Schema | None = None
+    """For a `Difference`: those that were sent then, if they are not today's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +34,7 @@ class NewOrChanged:
     """Otherwise only keys are compared, and all rows with the same keys are picked if there are more of them."""
     resent: tuple[Window, ...] = ()
     new_columns: tuple[str, ...] = ()
-    """Not compared. A row with a value in one is picked."""
+    """Dotted paths that are not compared. A row with a value in one is picked."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,13 +23,15 @@ class Columns:
     keys: tuple[str, ...]
     """The replication key and the primary key."""
     new: tuple[str, ...] = ()
+    """Dotted paths."""
 
     def basis(self, names: tuple[str, ...]) -> str:
-        return fingerprint([self.signatures[name] for name in names], size=3)
+        return fingerprint([self.signatures[name].casefold() for name in names], size=3)
 
     def behind(self, basis: str) -> tuple[str, ...] | None:
         """The columns that a digest was made from, if they are still there."""
-        old = tuple(name for name in self.signatures if name not in self.new)
+        grown = {path.partition(".")[0] for path in self.new}
+        old = tuple(name for name in self.signatures if name not in grown)
         return next((names for names in (self.keys, old) if self.basis(names) == basis), None)
 
 

@@ -184,10 +184,7 @@ class BigQueryStream(ColumnarStream, SQLStream):
         return replace(request, fields=fields, rewrites={}, limit=None).with_key()
 
     def _within(self, relation: Relation, fields: pa.Schema) -> pa.Schema:
-        """Even a shard with none of the fields has rows to count."""
-        if not self.adds_columns:
-            return fields
-        return pa.schema(shard_tables.shared(fields, relation.fields) or list(relation.fields)[:1])
+        return shard_tables.to_read(fields, relation.fields) if self.adds_columns else fields
 
     def request_for(self, relation: Relation) -> Request:
         """All of the stream's rows in the relation, under its filter."""

@@ -2,12 +2,14 @@
 
 import contextlib
 
+from tap_bigquery.bigquery import leaves
 from tap_bigquery.bigquery.jobs import JobRunner
 from tap_bigquery.bigquery.journal import Journal
 from tap_bigquery.errors import TapError
 from tap_bigquery.reads.changes import Changes, Target
-from tap_bigquery.reads.strategy import Part, Situation, signatures
-from tap_bigquery.replication.copies import Copy
+from tap_bigquery.reads.strategy import Part, Situation
+from tap_bigquery.replication import sent_columns
+from tap_bigquery.replication.copies import Copy, Form
 from tap_bigquery.replication.state_entry import fingerprint
 from tap_bigquery.sdk.catalog import LOG_BASED
 from tap_bigquery.sdk.columnar_stream import ColumnarStream
@@ -17,10 +19,9 @@ def log_based(
     stream: ColumnarStream, jobs: JobRunner, situation: Situation, parts: list[Part], *, is_cut: bool
 ) -> Changes:
     shape = stream.shape
-    columns = signatures(shape.fields, typed=not stream.keeps_missing_fields)
-    made_for = fingerprint(
-        situation.source, [*columns.values()], shape.key_properties, stream.maps_fingerprint
-    )
+    rows_of, is_sharded = fingerprint(situation.source, shape.key_properties), stream.keeps_missing_fields
+    columns = [] if is_sharded else [*leaves.signatures(shape.fields).values()]
+    made_for = fingerprint(rows_of, columns, stream.maps_fingerprint)
     methods = {entry.name: entry.replication_method for entry in stream.tap.entries.selected}
     mates = [mate for mate in stream.table_mates if methods.get(mate) == LOG_BASED]
 
@@ -33,7 +34,7 @@ def log_based(
     others = (f"{mate} may share its table" for mate in stream.table_mates if mate not in mates)
     why_not_activated = stream.why_not_activated() or next(others, None)
     target = Target(
-        made_for,
+        Form(made_for, rows_of, sent_columns.listed(leaves.paths(shape.fields)) if is_sharded else None),
         shape.has_row_id,
         stream.new_version(),
         None if stream.config.get("emit_activate_version_messages") and not is_cut else why_not_activated,

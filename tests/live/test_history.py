@@ -13,6 +13,7 @@ from tap_bigquery.bigquery.journal import Journal
 from tap_bigquery.bigquery.request import Clock, Instant, Request
 from tap_bigquery.bigquery.statement import Statement
 from tap_bigquery.errors import TapError
+from tap_bigquery.reads.extractor import Extractor
 from tap_bigquery.replication.copies import Attempt
 from tap_bigquery.replication.history import Seen
 from tests.support.destination import Pipeline
@@ -113,6 +114,16 @@ def test_a_rebuild_keeps_the_history_and_the_digest_of_every_type(tap, table):
 
     assert output.rows() == []
     assert_compared(output)
+
+
+def test_a_dry_run_gives_the_fields_of_an_earlier_snapshot(scratch, table):
+    table.execute("CREATE TABLE $.t AS SELECT STRUCT(1 AS a) AS o")
+    reader = scratch.reader()
+    _, before, _ = census(reader, table.describe(), Clock())
+
+    table.execute("CREATE OR REPLACE TABLE $.t AS SELECT STRUCT(1 AS a, 2 AS b) AS o, 3 AS c")
+
+    assert Extractor(reader, sql.plain).paths_at(table.describe(), before) == ["o.a"]
 
 
 @pytest.mark.bigquery_only("has collations of its own")
