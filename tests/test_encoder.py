@@ -262,6 +262,20 @@ def test_long_texts_equal_the_reference():
     assert written.to_pylist() == [json.dumps(value, ensure_ascii=False) for value in values]
 
 
+@pytest.mark.parametrize("rows", [1, 500])
+def test_json_documents_in_a_string_equal_the_reference(rows):
+    rng = random.Random(0)
+    parts = ['{"a":"b"}', '",', '\n  "', "\\", "\x01", '"', "]"] * 30 + ["é", "😀"]
+    documents = ["".join(rng.choices(parts, k=rng.randrange(50, 200))) for _ in range(rows)]
+
+    for values in (documents, [*documents, "", None, *documents, '"']):
+        written = encode_values(pa.array(["sliced\noff", *values])[1:])
+
+        assert written.to_pylist() == [
+            None if value is None else json.dumps(value, ensure_ascii=False) for value in values
+        ]
+
+
 def test_a_list_under_a_null_struct_keeps_its_items_to_itself():
     lists = pa.array([[1], [2, 3], [], [4]])
     structs = pa.StructArray.from_arrays([lists], ["n"], mask=pa.array([False, True, False, False]))

@@ -41,8 +41,9 @@ def _value(array: pa.Array) -> list[Piece]:
     if present is not None and pa.types.is_string(data_type):
         # Cheaper than filtering, since a null's text is empty or simply never picked.
         texts = escape(arrays.without_nulls(array))
-        pick = np.arange(1, len(array) + 1, dtype=np.int32) * present - 1
-        return [Choice(["null", '"'], present), Values(texts, pick), Choice(["", '"'], present)]
+        own = np.arange(len(array), dtype=np.int32) if texts.pick is None else texts.pick
+        pick = (own + 1) * present - 1
+        return [Choice(["null", '"'], present), Values(texts.array, pick), Choice(["", '"'], present)]
     if dtype := _NUMBERS.get(data_type.id):
         values = arrays.numbers(array, dtype)
         pieces: list[Piece] = [scalars.number(values if present is None else values[present])]
@@ -73,7 +74,7 @@ def _only(array: pa.Array, kept: arrays.Mask) -> pa.Array:
 def _non_null_value(array: pa.Array) -> list[Piece]:
     data_type = array.type
     if pa.types.is_string(data_type):
-        return [_QUOTE, Values(escape(array)), _QUOTE]
+        return [_QUOTE, escape(array), _QUOTE]
     if pa.types.is_boolean(data_type):
         return [Choice(["false", "true"], arrays.bits(array, 1))]
     if pa.types.is_temporal(data_type):

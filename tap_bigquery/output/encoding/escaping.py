@@ -5,10 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 import numpy.typing as npt
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tap_bigquery import arrays
+from tap_bigquery.output.encoding import text
+from tap_bigquery.output.encoding.text import Values
 
 Bytes = npt.NDArray[np.uint8]
 Positions = npt.NDArray[np.intp]
@@ -21,10 +24,16 @@ _LETTERS = _ESCAPES.view(np.uint8)[1::6].copy()
 _UNICODE_GROWTH = len(r"\u0000") - 1
 
 
-def escape(array: pa.StringArray) -> pa.StringArray:
+def escape(array: pa.StringArray) -> Values:
     data = np.frombuffer(arrays.contents(array), np.uint8)
     if not (marks := _mark_forbidden(data)).any():
-        return array
+        return Values(array)
+    if _suits_orjson(data, marks, len(array)):
+        # Indented, so that the only raw line breaks are those between values: `[\n  "a",\n  "b"\n]`.
+        listed = orjson.dumps(array.to_pylist(), option=orjson.OPT_INDENT_2)
+        breaks = (np.frombuffer(listed, np.uint8) == ord("\n")).nonzero()[0]
+        ends = np.append(breaks[1:-1] - len('",'), breaks[-1] - len('"'))
+        return text.spans(listed, breaks[:-1] + len('\n  "'), ends)
     edges = arrays.offsets(array)
     edges, growth = edges - edges[0], np.empty(len(edges), np.int32)
     blocks, grown, row = [], 0, 0
@@ -35,7 +44,15 @@ def escape(array: pa.StringArray) -> pa.StringArray:
         growth[row:end] = _counts_below(insertions, edges[row:end] - start) + grown
         grown, row = grown + len(insertions), end
     growth[row:] = grown
-    return arrays.strings(edges + growth, np.concatenate(blocks) if len(blocks) > 1 else blocks[0])
+    return Values(arrays.strings(edges + growth, np.concatenate(blocks) if len(blocks) > 1 else blocks[0]))
+
+
+def _suits_orjson(data: Bytes, marks: Bytes, values: int) -> bool:
+    """As JSON documents do. Making a Python string of each value pays only for ASCII that is thick with escapes."""
+    sample, marked = data[:_SCAN_BYTES], np.count_nonzero(marks)
+    return bool(
+        marked > max(len(marks) / 2, 4 * values) and np.count_nonzero(sample > 0x7F) < len(sample) / 100
+    )
 
 
 def _mark_forbidden(data: Bytes) -> Bytes:

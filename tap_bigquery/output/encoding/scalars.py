@@ -53,9 +53,8 @@ def _listed(values: Numbers) -> bytes:
 
 def _cut_at_commas(listed: bytes, which: arrays.Indices | slice = slice(None)) -> Values:
     commas = (np.frombuffer(listed, np.uint8) == ord(",")).nonzero()[0][which]
-    edges = np.empty(2 * len(commas) + 2, np.int32)
-    edges[0], edges[1:-1:2], edges[2::2], edges[-1] = 1, commas, commas + 1, len(listed) - 1
-    return Values(arrays.strings(edges, listed), np.arange(0, len(edges), 2, dtype=np.int32))
+    bounds = np.concatenate([[0], commas, [len(listed) - 1]], dtype=np.int32)
+    return text.spans(listed, bounds[:-1] + 1, bounds[1:])
 
 
 def temporal(array: pa.Array) -> list[Piece]:

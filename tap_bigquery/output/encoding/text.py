@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 import pyarrow as pa
 
 from tap_bigquery import arrays
@@ -41,6 +42,13 @@ Piece = Choice | Values
 
 def fixed(text: str) -> Choice:
     return Choice([text])
+
+
+def spans(data: bytes, starts: npt.ArrayLike, ends: npt.NDArray[np.integer]) -> Values:
+    """A stretch of `data` for each row, without a copy. The gaps are strings too, but are never picked."""
+    edges = np.empty(2 * len(ends), np.int32)
+    edges[0::2], edges[1::2] = starts, ends
+    return Values(arrays.strings(edges, data), np.arange(0, len(edges), 2, dtype=np.int32))
 
 
 def only_where(where: arrays.Mask, text: str) -> Choice:
