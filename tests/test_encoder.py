@@ -265,7 +265,7 @@ def test_long_texts_equal_the_reference():
 @pytest.mark.parametrize("rows", [1, 500])
 def test_json_documents_in_a_string_equal_the_reference(rows):
     rng = random.Random(0)
-    parts = ['{"a":"b"}', '",', '\n  "', "\\", "\x01", '"', "]"] * 30 + ["é", "😀"]
+    parts = ['{"a":"b"}', '",', '\n  "', "\\", "\x01", '"', "]"] * 100 + ["é", "😀"]
     documents = ["".join(rng.choices(parts, k=rng.randrange(50, 200))) for _ in range(rows)]
 
     for values in (documents, [*documents, "", None, *documents, '"']):

@@ -41,7 +41,7 @@ def test_the_messages_are_as_recorded(tap, dataset, name):
         dataset.name: "shop",
         r"(?<=version\":)\d{13}": "1700000000000",
         r'(?<="seen":")\d{16}': "1700000000000000",
-        r'(?<="made_for":")\w+|(?<="journal":")\w+': "0123456789ab",
+        r'(?<="made_for":")\w+|(?<="journal":")\w+|(?<="rows_of":")\w+': "0123456789ab",
         r'(?<="digests":")[^"]+': "",
         r'(?<="time_extracted":")[\d:.T-]{26}|(?<="_sdc_deleted_at":")[\d:.T-]{26}': "2024-02-01T00:00:00.000000",
         r"(?<=-)[0-9a-f]{16}(?=-)": "0123456789abcdef",
