@@ -7,6 +7,7 @@ from tests.support.destination import Pipeline
 from tests.support.time_travel import TruthfulMetadata
 
 BROWSER = ", IF(id = 1, 'lynx', NULL) AS browser"
+keyless_and_keyed = pytest.mark.parametrize("keys", [[], ["id", "_sdc_shard_date"]], ids=["keyless", "keyed"])
 
 
 def day(number, ids, more=""):
@@ -63,7 +64,21 @@ def test_log_based_follows_a_new_field_without_a_fresh_copy(mirror, dataset):
     assert not mirror.run().rows()
 
 
-@pytest.mark.parametrize("keys", [[], ["id", "_sdc_shard_date"]], ids=["keyless", "keyed"])
+@keyless_and_keyed
+def test_log_based_follows_a_shard_that_loses_a_field(mirror, dataset, keys):
+    mirror.tap.config["stream_options"] = {"*": {"primary_keys": keys}}
+    dataset.execute(day(2, [1, 2], BROWSER))
+    mirror.run()
+    dataset.execute(day(2, [1]))
+
+    output = mirror.run()
+
+    assert_equals_source(mirror, dataset, "email")
+    assert "lynx" not in str(mirror.destination.values(dataset.stream("events"), "devices"))
+    assert not output.warnings
+
+
+@keyless_and_keyed
 def test_log_based_leaves_no_old_row_when_the_selection_or_a_map_changes(mirror, dataset, servers, keys):
     dataset.execute(day(3, [1, 2], BROWSER))
     tables = TruthfulMetadata(servers, dataset)

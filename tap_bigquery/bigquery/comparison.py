@@ -12,7 +12,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from tap_bigquery import arrays
-from tap_bigquery.bigquery import leaves, sql, types
+from tap_bigquery.bigquery import leaves, shard_tables, sql, types
 from tap_bigquery.bigquery.relation import KeyColumn
 from tap_bigquery.bigquery.request import IS_INSERT, Instant, Request
 from tap_bigquery.bigquery.sql import ROW, Selector, qualified
@@ -166,6 +166,14 @@ def _from_lowest_change(
     return script, f" WHERE {' OR '.join(wanted)}"
 
 
+def _with_fields(request: Request, snapshot: Snapshot) -> Request:
+    """They may include some that the table has since lost."""
+    if snapshot.fields is None:
+        return request
+    known = pa.schema(shard_tables.union([snapshot.fields, request.relation.fields]))
+    return replace(request, relation=replace(request.relation, fields=known), fields=snapshot.fields)
+
+
 def _difference(request: Request, pick: Difference, select: Selector) -> Statement:
     keys = [
         request.result_fields.field(name) for name in ([ROW_ID] if pick.has_row_id else request.primary_keys)
@@ -189,8 +197,9 @@ def _difference(request: Request, pick: Difference, select: Selector) -> Stateme
     stored = key_list if pick.has_row_id else f"{key_list}, _tap_digest"
     scripts = []
     for number, snapshot in enumerate(pick.earlier):
-        instant = Instant(snapshot.at, f"earlier{number}")
-        then = identified(replace(request, as_of=instant, fields=snapshot.fields or request.fields))
+        then = identified(
+            replace(_with_fields(request, snapshot), as_of=Instant(snapshot.at, f"earlier{number}"))
+        )
         query = replace(then, last=f"SELECT {stored} FROM ({then.last})")
         scripts.append(_kept(f"{_EARLIER}{number}", query, snapshot, "COUNT(*)"))
     each = " UNION ALL ".join(f"SELECT * FROM {_EARLIER}{number}" for number in range(len(scripts)))

@@ -96,7 +96,8 @@ class ByShard(Strategy):
             )
         if has_history and (since := self._seen.get(part.number, Seen()).at) and step.request.pick:
             # Google rewrites a recent day with the fields that it has added since.
-            gained = leaves.outside(request.fields, self._runner.extractor.paths_at(part.relation, since))
+            then = self._runner.extractor.fields_at(part.relation, since)
+            gained = leaves.outside(request.fields, leaves.paths(then))
             try:
                 yield from part.events(self._runner.run([self._compared(part, request, gained)]))
             except NoHistoryError as error:

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from typing_extensions import override
 
-from tap_bigquery.bigquery import leaves
 from tap_bigquery.bigquery.journal import Journal
 from tap_bigquery.bigquery.request import IS_INSERT, Instant, Request
 from tap_bigquery.concurrency import thread_pool
@@ -24,7 +23,7 @@ from tap_bigquery.reads.staged_view import StagedView
 from tap_bigquery.reads.strategy import Part, Situation, Strategy, census_step, clock_for
 from tap_bigquery.replication.copies import MOST_LOST_ATTEMPTS, Attempt, Copy, Form, Update
 from tap_bigquery.replication.history import ALWAYS_CHANGED, Description, Seen
-from tap_bigquery.replication.picks import Difference, Snapshot
+from tap_bigquery.replication.picks import Difference
 
 _GUARANTEE = "every insert, update and delete"
 _PROBES_AT_ONCE = 8
@@ -224,19 +223,11 @@ class Changes(Strategy):
         pick = replace(difference, has_row_id=self._target.has_row_id, salt=part.number)
         if self._update and (fields := (self._as_sent or {}).get(part.number)):
             pick = reshaping.compared_as_sent(pick, fields, has_lost_attempts=bool(self._update.lost))
-        if is_running and part.number:
-            pick = replace(pick, earlier=tuple(self._as_it_was(part, snapshot) for snapshot in pick.earlier))
+        if is_running and self._saved and (columns := self._saved.form.columns):
+            fields_at = functools.cache(functools.partial(self._runner.extractor.fields_at, part.relation))
+            earlier = (reshaping.as_it_was(each, part, columns, fields_at(each.at)) for each in pick.earlier)
+            pick = replace(pick, earlier=tuple(earlier))
         return self._planner.comparison(replace(request, pick=pick), "compared with the last run's snapshot")
-
-    def _as_it_was(self, shard: Part, snapshot: Snapshot) -> Snapshot:
-        """Google rewrites a recent day with the fields that it has added since."""
-        fields = snapshot.fields or shard.request.fields
-        gained = leaves.outside(fields, self._runner.extractor.paths_at(shard.relation, snapshot.at))
-        return (
-            replace(snapshot, fields=leaves.only(fields, leaves.outside(fields, gained)))
-            if gained
-            else snapshot
-        )
 
     def _copy_step(self, request: Request, part: Part) -> Step:
         return self._planner.whole(self._for_a_copy(request, part))

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from tap_bigquery.bigquery import failures, leaves, types
+import pyarrow as pa
+
+from tap_bigquery.bigquery import failures, types
 from tap_bigquery.bigquery.reader import Reader, Result, estimated_bytes
 from tap_bigquery.bigquery.relation import KeyColumn, Relation
 from tap_bigquery.bigquery.request import Instant, Request
@@ -104,7 +106,7 @@ class Extractor:
         scanned = self._scanned[asked]
         return (request.relation.size or None) if scanned is None else scanned
 
-    def paths_at(self, relation: Relation, instant: dt.datetime) -> list[str]:
+    def fields_at(self, relation: Relation, instant: dt.datetime) -> pa.Schema:
         """The fields that a table had then, by a dry run. Today's if BigQuery will not say."""
         from tap_bigquery.bigquery import sql
 
@@ -113,7 +115,7 @@ class Extractor:
         with contextlib.suppress(failures.DeniedError, failures.MissingError, failures.RefusedError):
             schema = self.reader.dry_run(everything, relation.location).schema
             then = types.arrow_schema(field.to_api_repr() for field in schema or [])
-        return leaves.paths(then or relation.fields)
+        return then or relation.fields
 
     def fetch(self, request: Request, route: Route) -> contextlib.AbstractContextManager[Result]:
         """The job has run once this is entered. Whatever it left in the bucket is gone on exit."""

@@ -11,7 +11,7 @@ from tap_bigquery.bigquery import leaves, shard_tables
 from tap_bigquery.reads.strategy import Part
 from tap_bigquery.replication import sent_columns
 from tap_bigquery.replication.copies import Form
-from tap_bigquery.replication.picks import Difference
+from tap_bigquery.replication.picks import Difference, Snapshot
 
 
 def fields_as_sent(parts: list[Part], saved: Form, form: Form) -> dict[int, pa.Schema] | None:
@@ -28,6 +28,16 @@ def fields_as_sent(parts: list[Part], saved: Form, form: Form) -> dict[int, pa.S
         if (fields := sent[id(part.relation.fields)]) != part.request.fields
         or saved.made_for != form.made_for
     }
+
+
+def as_it_was(snapshot: Snapshot, shard: Part, columns: str, then: pa.Schema) -> Snapshot:
+    """A shard may have been rewritten with other fields. It had those of `then`, and `columns` were selected."""
+    sent, selected = snapshot.fields or shard.request.fields, sent_columns.among(leaves.paths(then), columns)
+    if leaves.outside(had := leaves.only(then, selected), leaves.paths(shard.relation.fields)):
+        return replace(snapshot, fields=had)
+    if leaves.outside(sent, leaves.paths(then)):
+        return replace(snapshot, fields=shard_tables.to_read(sent, then))
+    return snapshot
 
 
 def compared_as_sent(pick: Difference, fields: pa.Schema, *, has_lost_attempts: bool) -> Difference:

@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from tap_bigquery.bigquery import probes, sql
+from tap_bigquery.bigquery import leaves, probes, sql
 from tap_bigquery.bigquery.failures import RefusedError
 from tap_bigquery.bigquery.jobs import JobRunner
 from tap_bigquery.bigquery.journal import Journal
@@ -123,7 +123,7 @@ def test_a_dry_run_gives_the_fields_of_an_earlier_snapshot(scratch, table):
 
     table.execute("CREATE OR REPLACE TABLE $.t AS SELECT STRUCT(1 AS a, 2 AS b) AS o, 3 AS c")
 
-    assert Extractor(reader, sql.plain).paths_at(table.describe(), before) == ["o.a"]
+    assert leaves.paths(Extractor(reader, sql.plain).fields_at(table.describe(), before)) == ["o.a"]
 
 
 @pytest.mark.bigquery_only("has collations of its own")
