@@ -91,8 +91,8 @@ def _bill(emulators, folder, method):
             folder,
             endpoints.config | {"filter_schemas": [dataset.name], "default_replication_method": method},
         )
-        # With no size in the metadata the first load is one query, and not hundreds of windows.
-        size = table.facts.pop("numBytes")
+        # At this size the first load is one query and not hundreds of windows, and leaves a huge table's state.
+        size, table.facts["numBytes"] = table.facts["numBytes"], str(1 << 30)
         state = tap.run().state
         table.facts["numBytes"] = size
         for hour in range(720, 744):

@@ -155,6 +155,18 @@ def test_the_comparison_is_the_widest_that_the_cost_rule_allows(
     assert sum(table.billed) <= min(planned["estimated_bytes"], max(256 << 20, 3 * table.plain_bytes(719)))
 
 
+def test_a_tiny_table_that_becomes_huge_is_no_longer_probed_for_whole_rows(pipeline, dataset, servers):
+    table = HugeTable(servers, dataset, range(720), layout="partitioned", gib=1)
+    size, table.facts["numBytes"] = table.facts["numBytes"], "1000"
+    pipeline.run()
+    table.facts["numBytes"] = size
+    table.add(800, 718.5)
+    table.billed.clear()
+
+    assert pipeline.run().column() == [800]
+    assert table.billed[0] < table.plain_bytes(719 - 7 * 24) / 5
+
+
 def test_a_comparison_too_large_to_sort_goes_in_two_parts_and_through_a_table(pipeline, dataset, servers):
     dataset.execute(DAYS)
     pipeline.run()

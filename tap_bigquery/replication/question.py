@@ -66,6 +66,9 @@ class Question:
             edges.append(policy.edge(digests.anchor, digests.reaches[-1]))
         whole_rows = (is_tiny or not has_history) and scope in (Scope.ALL, Scope.RECENT)
         hashed = tuple(columns.signatures) if whole_rows else columns.keys
+        saved_hashed = columns.behind(digests.basis) if digests and digests.sums else None
+        if has_history and scope is Scope.RECENT_KEYS and saved_hashed != columns.keys:
+            saved_hashed = None  # whole rows have become too dear for a spare
         return cls(
             policy.above(lowest(edges), saved),
             saved.value,
@@ -73,7 +76,7 @@ class Question:
             policy.reaches,
             hashed if policy.reaches else (),
             digests,
-            columns.behind(digests.basis) if digests and digests.sums else None,
+            saved_hashed,
         )
 
 
