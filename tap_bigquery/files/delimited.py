@@ -22,6 +22,7 @@ from tap_bigquery.files import lines, types
 from tap_bigquery.files.columns import Wanted
 from tap_bigquery.files.dialect import Dialect, read_dialect
 from tap_bigquery.files.reader import MOST_CELLS, MOST_ROW_BYTES, FormatReader, Rows, too_large
+from tap_bigquery.files.settings import FileSettings
 from tap_bigquery.files.unpack import Content
 
 _LEAST_FOR_ARROW = 16 << 10
@@ -33,14 +34,24 @@ _MISPLACED_QUOTE = (
 
 
 class DelimitedReader(FormatReader):
+    def __init__(self, settings: FileSettings) -> None:
+        super().__init__(settings)
+        # Working one out takes as long as reading a small file. Equal ones are one object.
+        self._discovered: dict[str, tuple[int, Dialect]] = {}
+        self._distinct: dict[Dialect, Dialect] = {}
+
     @override
     def fields_without_reading(self, names: list[str]) -> list[pa.Field] | None:
         return _text_fields(tuple(names)) or None
 
     @override
     def fields(self, content: Content) -> list[pa.Field]:
-        dialect, _ = self._open(content)
-        return _text_fields(dialect.names if dialect else ())
+        if not (found := self._find_dialect(content, self._blocks(content))):
+            return _text_fields(())
+        (number, _), dialect = found
+        if not content.is_packed:  # a zip's members can share a name
+            self._discovered[content.name] = number, self._distinct.setdefault(dialect, dialect)
+        return _text_fields(dialect.names)
 
     @override
     def rows(self, content: Content, wanted: Wanted) -> Iterator[Rows]:
@@ -74,19 +85,34 @@ class DelimitedReader(FormatReader):
 
     def _open(self, content: Content) -> tuple[Dialect | None, Iterator[lines.Block]]:
         """The dialect, and the blocks under the header."""
+        blocks = self._blocks(content)
+        if known := self._discovered.pop(content.name, None):
+            number, dialect = known
+        elif found := self._find_dialect(content, blocks):
+            first, dialect = found
+            number, blocks = first[0], itertools.chain([first], blocks)
+        else:
+            return None, blocks
+        return dialect, lines.without_first(number - 1 + dialect.header_lines, blocks)
+
+    def _blocks(self, content: Content) -> Iterator[lines.Block]:
         settings = self.settings
         blocks = lines.blocks(content, lines.decoded(content, settings.encoding))
         blocks = lines.without_first(settings.delimited_header_skip, blocks)
         if settings.delimited_footer_skip:
             blocks = lines.without_last(settings.delimited_footer_skip, blocks)
+        return blocks
+
+    def _find_dialect(
+        self, content: Content, blocks: Iterator[lines.Block]
+    ) -> tuple[lines.Block, Dialect] | None:
+        """With the block that it begins in."""
         for number, data in blocks:
             if data.strip() and (
-                dialect := read_dialect(content, number, data.splitlines(keepends=True), settings)
+                dialect := read_dialect(content, number, data.splitlines(keepends=True), self.settings)
             ):
-                return dialect, lines.without_first(
-                    number - 1 + dialect.header_lines, itertools.chain([(number, data)], blocks)
-                )
-        return None, blocks
+                return (number, data), dialect
+        return None
 
     def _by_row(
         self, content: Content, dialect: Dialect, first: int, data: bytes, *, is_last: bool
