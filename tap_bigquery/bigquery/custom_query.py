@@ -2,8 +2,8 @@
 
 import re
 
-from tap_bigquery.bigquery import types, user_sql
-from tap_bigquery.bigquery.reader import Reader
+from tap_bigquery.bigquery import user_sql
+from tap_bigquery.bigquery.reader import Reader, result_fields
 from tap_bigquery.bigquery.relation import Relation
 from tap_bigquery.bigquery.statement import Statement
 from tap_bigquery.errors import TapError
@@ -15,7 +15,7 @@ def describe_query(reader: Reader, text: str) -> Relation:
     job = reader.dry_run(query, location=None)
     if job.statement_type != "SELECT":
         raise TapError(f"A custom query must be a single SELECT, and this is {job.statement_type}.")
-    fields = types.arrow_schema(field.to_api_repr() for field in job.schema or [])
+    fields = result_fields(job)
     if len({name.casefold() for name in fields.names}) < len(fields):
         raise TapError("A custom query's columns need distinct names. Add AS to those that repeat.")
     if any(re.fullmatch(r"f\d+_", name) for name in fields.names):

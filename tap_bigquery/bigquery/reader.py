@@ -249,6 +249,10 @@ def estimated_bytes(dry_run: bigquery.QueryJob) -> int | None:
     return (dry_run.total_bytes_processed or None) if is_guess else dry_run.total_bytes_processed
 
 
+def result_fields(dry_run: bigquery.QueryJob) -> pa.Schema:
+    return types.arrow_schema(field.to_api_repr() for field in dry_run.schema or [])
+
+
 def statistics(job: bigquery.QueryJob) -> dict[str, Any]:
     """For those to which the client has no accessor."""
     return job._properties.get("statistics", {}).get("query", {})  # noqa: SLF001

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from tap_bigquery.bigquery import failures, types
-from tap_bigquery.bigquery.reader import Reader, Result, estimated_bytes
+from tap_bigquery.bigquery import failures
+from tap_bigquery.bigquery.reader import Reader, Result, estimated_bytes, result_fields
 from tap_bigquery.bigquery.relation import KeyColumn, Relation
 from tap_bigquery.bigquery.request import Instant, Request
 from tap_bigquery.reads.plan import Route, Step
@@ -111,11 +111,10 @@ class Extractor:
         from tap_bigquery.bigquery import sql
 
         everything = sql.every_column(Request(relation, relation.fields, as_of=Instant(instant)))
-        then = None
-        with contextlib.suppress(failures.DeniedError, failures.MissingError, failures.RefusedError):
-            schema = self.reader.dry_run(everything, relation.location).schema
-            then = types.arrow_schema(field.to_api_repr() for field in schema or [])
-        return then or relation.fields
+        try:
+            return result_fields(self.reader.dry_run(everything, relation.location)) or relation.fields
+        except (failures.DeniedError, failures.MissingError, failures.RefusedError):
+            return relation.fields
 
     def fetch(self, request: Request, route: Route) -> contextlib.AbstractContextManager[Result]:
         """The job has run once this is entered. Whatever it left in the bucket is gone on exit."""

@@ -132,8 +132,10 @@ class Run:
         resent.append(self.policy.plain(self.saved))
         lowers = [window.lower for window in resent]
         if new_columns:
-            lowers.append((compared := self.policy.compared(self.saved, self.scope)).lower)
-            resent += [compared] * sent_columns.were_sent(new_columns, self.saved.columns)
+            compared = self.policy.compared(self.saved, self.scope)
+            lowers.append(compared.lower)
+            if sent_columns.were_sent(new_columns, self.saved.columns):
+                resent.append(compared)
         return NewOrChanged(
             Window(lowest(lowers), self.policy.last_key), resent=tuple(resent), new_columns=new_columns
         )
