@@ -128,7 +128,9 @@ class IncrementalWorld:
 
     def _promised(self, run, sees, present):
         floor, whole_rows, has_history = sees
-        has_outgrown_digests = not self.is_view and run.question.saved_hashed is None
+        has_outgrown_digests = (
+            not self.is_view and run.scope is Scope.RECENT_KEYS and run.question.saved_hashed is None
+        )
         if (run.suspects.looks_rebuilt or has_outgrown_digests) and not has_history:
             floor = run.saved.value  # only the cells' counts are left to go by
         keys = collections.Counter(warehouse.part(row, run.columns.keys) for row in present.elements())
